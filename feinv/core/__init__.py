@@ -1,0 +1,1 @@
+"""Spaces, blocks, operators, Gaussians and solvers: linear algebra that knows no mesh."""

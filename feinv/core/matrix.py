@@ -1,0 +1,119 @@
+"""Distributed sparse matrices."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from feinv.core import sweeps
+from feinv.core.layout import Block, Exchange, Layout
+
+
+class Matrix:
+    """The sum over ranks of each rank's `part`, a SciPy sparse array in global numbering.
+
+    A rank holds whichever entries it computed, such as those of its own cells; nothing has to be
+    sent to the owners of their rows. All methods are collective.
+    """
+
+    def __init__(self, rows: Layout, columns: Layout, part: Any) -> None:
+        self.rows, self.columns = rows, columns
+        part = sparse.coo_array(part)
+        self._row_numbers, i = _compact(part.row, rows)
+        self._column_numbers, j = _compact(part.col, columns)
+        shape = len(self._row_numbers), len(self._column_numbers)
+        self._local = sparse.csr_array((part.data, (i, j)), shape=shape, dtype=float)
+        self._row_exchange = Exchange(rows, self._row_numbers)
+        self._column_exchange = Exchange(columns, self._column_numbers)
+
+    @classmethod
+    def from_entries(cls, rows: Layout, columns: Layout, values: Any, i: Any, j: Any) -> Self:
+        """From this rank's values and their global rows and columns, broadcast together."""
+        values, i, j = (array.ravel() for array in np.broadcast_arrays(values, i, j))
+        return cls(rows, columns, sparse.coo_array((values, (i, j)), (rows.size, columns.size)))
+
+    @classmethod
+    def from_diagonal(cls, layout: Layout, diagonal: Block | float) -> Self:
+        indices = layout.indices[:, None]
+        return cls.from_entries(layout, layout, diagonal, indices, indices)
+
+    def apply(self, block: Block) -> Block:
+        fetched = self._column_exchange.fetch(block)
+        return self._row_exchange.add(self._sweep(sweeps.add_product, fetched, 0))
+
+    def apply_transpose(self, block: Block) -> Block:
+        fetched = self._row_exchange.fetch(block)
+        return self._column_exchange.add(self._sweep(sweeps.add_transposed, fetched, 1))
+
+    def _sweep(self, sweep: Any, array: np.ndarray, axis: int) -> np.ndarray:
+        rows = self._local.shape[axis]
+        return sweeps.by_tiles(
+            lambda tile: sweep(self._local, tile, np.zeros((rows, tile.shape[1]))), array, rows
+        )
+
+    @property
+    def part(self) -> sparse.coo_array:
+        local = self._local.tocoo()
+        places = self._row_numbers[local.row], self._column_numbers[local.col]
+        return sparse.coo_array((local.data, places), (self.rows.size, self.columns.size))
+
+    def __add__(self, other: "Matrix") -> "Matrix":
+        return Matrix(self.rows, self.columns, _sum([self.part, other.part]))
+
+    def __rmul__(self, factor: float) -> "Matrix":
+        return Matrix(self.rows, self.columns, factor * self.part)
+
+    def scaled(self, left: Block | None = None, right: Block | None = None) -> "Matrix":
+        """diag(left) A diag(right)."""
+        part, local = self.part, self._local.tocoo()
+        if left is not None:
+            part.data = part.data * self._row_exchange.fetch(left)[local.row, 0]
+        if right is not None:
+            part.data = part.data * self._column_exchange.fetch(right)[local.col, 0]
+        return Matrix(self.rows, self.columns, part)
+
+    @property
+    def T(self) -> "Matrix":
+        return Matrix(self.columns, self.rows, self.part.T)
+
+    def __matmul__(self, other: "Matrix") -> "Matrix":
+        return Matrix(self.rows, other.columns, self.T.owned_rows().T @ other.owned_rows())
+
+    @cached_property
+    def diagonal(self) -> Block:
+        return self.owned_rows().diagonal(self.rows.owned.start)[:, None]
+
+    def absolute_row_sums(self) -> Block:
+        return abs(self.owned_rows()).sum(axis=1)[:, None]
+
+    def owned_rows(self) -> sparse.csr_array:
+        """The complete rows that this rank owns, with global column numbers."""
+        cuts = np.searchsorted(self._row_numbers, self.rows.starts)
+        pieces = []
+        for first, last, start, count in zip(cuts, cuts[1:], self.rows.starts, self.rows.counts):  # noqa: B905
+            piece = self._local[first:last].tocoo()
+            places = self._row_numbers[first + piece.row] - start, self._column_numbers[piece.col]
+            pieces.append(sparse.coo_array((piece.data, places), (count, self.columns.size)))
+        return _sum(self.rows.comm.alltoall(pieces)).tocsr()
+
+    def whole(self) -> sparse.csr_array:
+        """The complete matrix, the same on every rank."""
+        return _sum(self.rows.comm.allgather(self.part)).tocsr()
+
+
+def _compact(numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `layout` that are owned or among `numbers`, and each number's place in them."""
+    start, stop = layout.owned.start, layout.owned.stop
+    foreign = (numbers < start) | (numbers >= stop)
+    others, places = np.unique(numbers[foreign], return_inverse=True)
+    before = int(np.searchsorted(others, start))
+    compact = (numbers - (start - before)).astype(np.int32)
+    compact[foreign] = np.where(places < before, places, places + layout.local_size)
+    return np.concatenate([others[:before], layout.indices, others[before:]]), compact
+
+
+def _sum(parts: list[sparse.coo_array]) -> sparse.coo_array:
+    """Unlike SciPy's sum this keeps stored zeros, so that patterns do not depend on values."""
+    values, i, j = (np.concatenate([getattr(p, k) for p in parts]) for k in ("data", "row", "col"))
+    return sparse.coo_array((values, (i, j)), parts[0].shape)

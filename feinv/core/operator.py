@@ -1,0 +1,131 @@
+"""Maps between spaces, linear or not, and their compositions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feinv.core.errors import InputError
+from feinv.core.layout import Block
+from feinv.core.matrix import Matrix
+from feinv.core.space import Concatenation, Product, Space
+
+type Action = Callable[[Block], Block]
+"""A linear map of blocks. It never changes its argument, but may return it."""
+
+
+class Map(ABC):
+    """A differentiable map from `domain` to `codomain`. All methods are collective."""
+
+    def __init__(self, domain: Space, codomain: Space) -> None:
+        self.domain, self.codomain = domain, codomain
+
+    @abstractmethod
+    def apply(self, block: Block) -> Block:
+        """The image of each column."""
+
+    @abstractmethod
+    def linearise(self, point: Block) -> tuple[Block, "Operator"]:
+        """The image of one column, and the derivative there."""
+
+    def __call__(self, x: Any) -> Any:
+        return self.codomain.write(self.apply(self.domain.read(x, "x")))
+
+    def __matmul__(self, inner: "Map") -> "Map":
+        if not isinstance(inner, Map):
+            kind = type(inner).__name__
+            raise InputError(f"A @ B composes two operators; got a {kind}. To apply A, call A(x).")
+        outer = self
+        parts = inner.codomain.parts if isinstance(inner.codomain, Product) else ()
+        if isinstance(self, Operator) and parts and all(part == self.domain for part in parts):
+            outer = side_by_side([self] * len(parts))  # such as sensors at several times
+        outer.domain.require(inner.codomain, "In A @ B, B must map into the space of A")
+        if isinstance(outer, Operator) and isinstance(inner, Operator):
+            return outer.after(inner)
+        return _Chain(outer, inner)
+
+
+class Operator(Map):
+    """A linear map, applied to many columns at once."""
+
+    @abstractmethod
+    def apply_transpose(self, block: Block) -> Block:
+        """The transpose of the matrix of `apply`: from dual to dual blocks."""
+
+    def apply_adjoint(self, block: Block) -> Block:
+        """The adjoint in the spaces' inner products: from primal to primal blocks."""
+        return self.domain.to_primal(self.apply_transpose(self.codomain.to_dual(block)))
+
+    def adjoint(self, y: Any) -> Any:
+        """A* y, where ⟨A x, y⟩ = ⟨x, A* y⟩ in L² for fields and the dot product for arrays."""
+        return self.domain.write(self.apply_adjoint(self.codomain.read(y, "y")))
+
+    def linearise(self, point: Block) -> tuple[Block, "Operator"]:
+        return self.apply(point), self
+
+    def after(self, inner: "Operator") -> "Operator":
+        return Linear(
+            inner.domain,
+            self.codomain,
+            lambda block: self.apply(inner.apply(block)),
+            lambda block: inner.apply_transpose(self.apply_transpose(block)),
+        )
+
+
+class Linear(Operator):
+    """The operator with the given action and transposed action."""
+
+    def __init__(self, domain: Space, codomain: Space, action: Action, transposed: Action) -> None:
+        super().__init__(domain, codomain)
+        self._action, self._transposed = action, transposed
+
+    def apply(self, block: Block) -> Block:
+        return self._action(block)
+
+    def apply_transpose(self, block: Block) -> Block:
+        return self._transposed(block)
+
+
+class SparseOperator(Linear):
+    """The operator of a sparse matrix."""
+
+    def __init__(self, domain: Space, codomain: Space, matrix: Matrix) -> None:
+        super().__init__(domain, codomain, matrix.apply, matrix.apply_transpose)
+        self.matrix = matrix
+
+
+class _Chain(Map):
+    def __init__(self, outer: Map, inner: Map) -> None:
+        super().__init__(inner.domain, outer.codomain)
+        self.outer, self.inner = outer, inner
+
+    def apply(self, block: Block) -> Block:
+        return self.outer.apply(self.inner.apply(block))
+
+    def linearise(self, point: Block) -> tuple[Block, Operator]:
+        middle, inner = self.inner.linearise(point)
+        value, outer = self.outer.linearise(middle)
+        return value, outer.after(inner)
+
+
+def side_by_side(operators: Sequence[Operator]) -> Operator:
+    """Each operator on its own part of a product; arrays that come out are joined into one."""
+    domain = Product([operator.domain for operator in operators])
+    codomain = Product([operator.codomain for operator in operators])
+    return flattening(codomain).after(
+        Linear(
+            domain,
+            codomain,
+            lambda block: domain.each(lambda i, x: operators[i].apply(x), block),
+            lambda block: codomain.each(lambda i, y: operators[i].apply_transpose(y), block),
+        )
+    )
+
+
+def flattening(product: Product) -> Operator:
+    """Joins a tuple of arrays end to end. A tuple that holds a field stays as it is."""
+    if not product.is_euclidean:
+        return Linear(product, product, np.asarray, np.asarray)
+    concatenation = Concatenation(product)
+    return Linear(product, concatenation.flat, concatenation.join, concatenation.split)

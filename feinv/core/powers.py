@@ -1,0 +1,103 @@
+"""Real powers of a positive definite elliptic operator, and their diagonals."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from feinv.core.chebyshev import Function, Series
+from feinv.core.layout import Block
+from feinv.core.matrix import Matrix
+from feinv.core.pencil import Pencil, Resolvent
+from feinv.core.selected_inverse import inverse_diagonal
+from feinv.core.solver import Solver, solver_for
+
+
+class Powers:
+    """Real powers of a positive definite pencil."""
+
+    def __init__(self, pencil: Pencil) -> None:
+        self._pencil = pencil
+        self._fractions: dict[float, Series] = {}
+
+    def inverse(self, power: float, dual: Block) -> Block:
+        """Λ^−power M⁻¹ times a dual block, for a positive power."""
+        whole, fraction = divmod(power, 1)
+        if fraction:
+            block = self._resolvent.spread(self._series(fraction), dual)
+            return self.inverse(whole, self._pencil.mass.apply(block)) if whole else block
+
+        def task(x: np.ndarray) -> np.ndarray:
+            for _ in range(int(whole) - 1):
+                x = self._mass(self._solver.invert(x))
+            return self._solver.invert(x)
+
+        return self._solver.run(task, self._pencil.free * dual)
+
+    def direct(self, power: float, block: Block) -> Block:
+        """M Λ^power times a primal block: the inverse of `inverse`."""
+        pencil, whole = self._pencil, int(np.ceil(power))
+        block = pencil.free * block
+        if whole > power:
+            block = self.inverse(whole - power, pencil.mass.apply(block))
+        for _ in range(whole - 1):
+            block = self._mass_solver.solve(pencil.stiffness.apply(block))
+        return pencil.stiffness.apply(block)
+
+    def variance(self, power: float, readout: Matrix) -> tuple[Block, float] | None:
+        """diag(T Λ^−power M⁻¹ Tᵀ) and its relative error, or None if no factor fits.
+
+        Each row of the matrix T, `readout`, may touch the unknowns of one cell.
+        """
+        pencil, order = self._pencil, int(np.ceil(power))
+        shifts, weights, error = self._partial_fractions(power, order)
+        terms = list(zip(shifts, weights, strict=True))
+        readout = readout.scaled(right=pencil.free)
+        variance = inverse_diagonal(pencil.stiffness, pencil.mass, readout, order, terms)
+        return None if variance is None else (variance, error)
+
+    def _partial_fractions(self, power: float, order: int) -> tuple[np.ndarray, np.ndarray, float]:
+        """λ^−power as Σ weight (λ + shift)^−order, and the relative error on the spectrum."""
+        if power == order:
+            return np.zeros(1), np.ones(1), 0.0
+        low, high = self.spectrum
+        count = int(np.log2(1000 * high / low))
+        shifts = np.append(0, np.geomspace(low / 30, 30 * high, count))
+        points = np.geomspace(low, high, 10 * count)[:, None]
+        terms = (points / (points + shifts)) ** order * points ** (power - order)
+        sizes = terms.max(axis=0)
+        weights = (
+            scipy.optimize.nnls(terms / sizes, np.ones(len(points)), maxiter=100 * count)[0] / sizes
+        )
+        return shifts[weights > 0], weights[weights > 0], np.abs(terms @ weights - 1).max()
+
+    def _series(self, fraction: float) -> Series:
+        if fraction not in self._fractions:
+            tau = self._resolvent.tau
+            high, low = (1 / (1 + tau * bound) for bound in self.spectrum)
+            self._fractions[fraction] = Resolvent.fit(
+                [lambda x: x**-fraction], tau, low, high, 1e-9
+            )
+        return self._fractions[fraction]
+
+    @cached_property
+    def spectrum(self) -> tuple[float, float]:
+        """Bounds on the eigenvalues of Λ."""
+        low = 1 / self._pencil.top_eigenvalue(self._solver)
+        return low, max(self._pencil.highest, 2 * low)
+
+    @cached_property
+    def _resolvent(self) -> Resolvent:
+        return Resolvent(self._pencil, 1 / np.sqrt(np.prod(self.spectrum)))
+
+    @cached_property
+    def _solver(self) -> Solver:
+        return solver_for(self._pencil.stiffness, self._pencil.name)
+
+    @cached_property
+    def _mass(self) -> Function:
+        return self._solver.multiplier(self._pencil.mass)
+
+    @cached_property
+    def _mass_solver(self) -> Solver:
+        return solver_for(self._pencil.mass, "mass")
