@@ -1,0 +1,1 @@
+"""DOLFINx function spaces as Hilbert spaces, and the matrices assembled on them."""

@@ -1,0 +1,121 @@
+"""Finds points in a distributed mesh, and evaluates fields there."""
+
+from typing import Any
+
+import numpy as np
+from dolfinx import fem, geometry
+from dolfinx.mesh import Mesh
+from mpi4py import MPI
+
+from feinv.core.errors import InputError
+from feinv.core.matrix import Matrix
+from feinv.core.space import Euclidean, same_everywhere
+from feinv.fem.space import L2
+
+_SLACK = 1e-8
+"""A point this far outside a cell, as a share of the cell's size, still counts as inside."""
+
+
+def as_points(points: Any, mesh: Mesh, name: str = "points") -> np.ndarray:
+    """Users' points as an (m, gdim) array. A zero third column, as DOLFINx has it, is dropped."""
+    array, gdim = same_everywhere(mesh.comm, name, points), mesh.geometry.dim
+    if gdim == 1 and array.ndim < 2:
+        array = array.reshape(-1, 1)
+    if array.ndim != 2 or array.shape[1] < gdim or array[:, gdim:].any() or not len(array):
+        raise InputError(f"{name} must have shape (m, {gdim}), with m ≥ 1; got {array.shape}.")
+    return array[:, :gdim]
+
+
+def evaluate(field: fem.Function, points: Any) -> np.ndarray:
+    """The values of a field at points, the same on every rank. Collective.
+
+    The result has shape (m,), followed by the shape of the field's values.
+    """
+    if not isinstance(field, fem.Function):
+        raise InputError(f"evaluate needs a DOLFINx Function; got a {type(field).__name__}.")
+    space = L2(field.function_space)
+    codomain, matrix = point_matrix(space, points)
+    values = matrix.apply(field.x.array[: space.local_size, None])
+    return codomain.write(values).reshape(-1, *field.ufl_shape)
+
+
+def point_matrix(space: L2, points: Any) -> tuple[Euclidean, Matrix]:
+    """The matrix that gives a field's values at points, component by component at each."""
+    element = space.V.ufl_element()
+    if element.is_mixed or element.family_name != "P":
+        raise InputError(f"Values at points need a Lagrange or DG space; got {element}.")
+    points = as_points(points, space.mesh)
+    found, cells, reference = locate(space.mesh, points)
+    values = space.V.element.basix_element.tabulate(0, reference)[0]
+    components = space.cell_unknowns.shape[2]
+    rows = components * found[:, None, None] + np.arange(components)
+    codomain = Euclidean(components * len(points), space.comm)
+    return codomain, Matrix.from_entries(codomain, space, values, rows, space.cell_unknowns[cells])
+
+
+def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The indices of the points that fall to this rank, their cells and reference coordinates.
+
+    Each point falls to exactly one cell, the same for any number of ranks; a point outside the
+    mesh is an error.
+    """
+    indices, cells = _candidates(mesh, points)
+    nodes = mesh.geometry.x[mesh.geometry.dofmaps[0][cells], : mesh.geometry.dim]
+    reference, inside = _pull_back(mesh, nodes, points[indices])
+    indices, cells, reference = indices[inside], cells[inside], reference[inside]
+
+    # On a facet several cells hold the point. Choose by place, since a DG field tells them apart.
+    midpoints = np.sort(nodes[inside], axis=1).mean(axis=1)
+    ranks = np.full(len(indices), float(mesh.comm.rank))
+    chosen = np.ones(len(indices), dtype=bool)
+    for preference in *midpoints.T, ranks, cells.astype(float):
+        best = np.full(len(points), -np.inf)
+        np.maximum.at(best, indices[chosen], preference[chosen])
+        mesh.comm.Allreduce(MPI.IN_PLACE, best, op=MPI.MAX)
+        chosen &= preference == best[indices]
+    if (lost := np.flatnonzero(np.isinf(best))).size:
+        others = f", and so do {len(lost) - 1} more" if len(lost) > 1 else ""
+        raise InputError(
+            f"The point with index {lost[0]}, {tuple(points[lost[0]].tolist())}, "
+            f"lies outside the mesh{others}."
+        )
+    return indices[chosen], cells[chosen], reference[chosen]
+
+
+def _candidates(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a point and an owned cell whose bounding box holds it."""
+    owned = np.arange(mesh.topology.index_map(mesh.topology.dim).size_local, dtype=np.int32)
+    sizes = np.ptp(mesh.geometry.x[mesh.geometry.dofmaps[0][owned]], axis=1)
+    # A curved cell can bulge out of the box of its nodes.
+    slack = _SLACK if mesh.geometry.cmaps[0].degree == 1 else 0.25
+    padding = slack * sizes.max(initial=0)
+    tree = geometry.bb_tree(mesh, mesh.topology.dim, padding=padding, entities=owned)
+    hits = geometry.compute_collisions_points(
+        tree, np.pad(points, [(0, 0), (0, 3 - points.shape[1])])
+    )
+    return np.repeat(np.arange(len(points)), np.diff(hits.offsets)), hits.array
+
+
+def _pull_back(mesh: Mesh, nodes: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Reference coordinates by Newton's method, all cells at once, and whether they are inside."""
+    element = mesh.ufl_domain().ufl_coordinate_element().basix_element
+    reference = np.tile(element.points.mean(axis=0), (len(points), 1))
+    rounding = 4 * np.spacing(np.abs(points).max(axis=1, initial=0))
+    origins = nodes[:, 0]
+    nodes, points = nodes - origins[:, None], points - origins
+    sizes = np.abs(nodes).max(axis=(1, 2), initial=0)
+    for _ in range(20):
+        table = np.einsum("dpn,png->dpg", element.tabulate(1, reference)[..., 0], nodes)
+        misses, tangents = points - table[0], table[1:].transpose(1, 0, 2)
+        metric = tangents @ tangents.mT
+        metric[np.linalg.det(metric) == 0] = np.eye(metric.shape[1])
+        steps = np.linalg.solve(metric, tangents @ misses[:, :, None])[:, :, 0]
+        moved = np.clip(reference + steps, -0.25, 1.25)
+        if np.abs(moved - reference).max(initial=0) < 1e-13:
+            break
+        reference = moved
+    slack = _SLACK + rounding / sizes
+    is_simplex = mesh.ufl_cell().is_simplex
+    far_side = reference.sum(axis=1) if is_simplex else reference.max(axis=1)
+    outside = np.maximum(-reference.min(axis=1), far_side - 1)
+    return reference, (outside <= slack) & (np.linalg.norm(misses, axis=1) <= slack * sizes)

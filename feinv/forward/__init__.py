@@ -1,0 +1,1 @@
+"""Forward models, one physics a file."""

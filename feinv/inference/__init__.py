@@ -1,0 +1,1 @@
+"""Problems and the algorithms that solve them, written against `feinv.core` alone."""

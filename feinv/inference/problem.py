@@ -1,0 +1,79 @@
+"""An inverse problem: a forward model, data, noise and a prior."""
+
+from typing import Any
+
+import numpy as np
+
+from feinv.core import checks
+from feinv.core.errors import InputError
+from feinv.core.gaussian import GaussianMeasure, White
+from feinv.core.model import NoiseModel, Prior
+from feinv.core.operator import Map
+from feinv.core.space import Euclidean, Space, same_everywhere
+from feinv.core.vector_gaussian import Gaussian
+
+
+class Problem:
+    """data = forward(x) + noise, for an unknown x.
+
+    Parameters
+    ----------
+    forward
+        A model, or a composition of models.
+    data
+        A 1D array that is the same on every rank, or a field if `forward` returns one.
+    noise
+        A standard deviation (for function data, the covariance is noise² I in L²), an array of
+        them, a covariance matrix, a Gaussian of zero mean, or a non-Gaussian noise model.
+    prior
+        What is known of x beforehand.
+    """
+
+    def __init__(self, forward: Map, data: Any, noise: Any, prior: Prior | None = None) -> None:
+        if not isinstance(forward, Map):
+            raise InputError(f"forward must be a feinv model; got a {type(forward).__name__}.")
+        space = forward.codomain
+        if isinstance(space, Euclidean) and space.size > 1 and np.isscalar(data):
+            raise InputError(f"data must be a 1D array of {space.size} numbers; got one number.")
+        self.forward = forward
+        self.data = space.read(data, "data")
+        self.noise = as_noise(space, noise)
+        if isinstance(self.noise, NoiseModel):
+            self.noise.check(space, self.data)
+        if prior is not None:
+            if not isinstance(prior, Prior):
+                raise InputError(f"prior must be a feinv prior; got a {type(prior).__name__}.")
+            forward.domain.require(
+                (prior := _moved(prior, forward.domain)).space,
+                "The prior must be on the space that the forward model acts on",
+            )
+        self.prior = prior
+
+
+def as_noise(space: Space, noise: Any) -> GaussianMeasure | NoiseModel:
+    """The noise on data in `space`, from any of the forms that `Problem` takes."""
+    if isinstance(noise, NoiseModel):
+        return noise
+    if isinstance(noise, GaussianMeasure):
+        noise = _moved(noise, space)
+        space.require(noise.space, "The noise must be on the space of the data")
+        if not noise.is_centred:
+            raise InputError("The noise must have zero mean; subtract its mean from the data.")
+        return noise
+    array = same_everywhere(space.comm, "noise", noise)
+    if array.ndim == 0:
+        return White(space, checks.positive("noise", array))
+    if not isinstance(space, Euclidean):
+        raise InputError("The noise on function data must be a number or a Gaussian field.")
+    if array.shape not in ((space.size,), (space.size,) * 2):
+        raise InputError(
+            f"noise must be a number, {space.size} standard deviations, or a "
+            f"{space.size}×{space.size} covariance matrix; got shape {array.shape}."
+        )
+    if array.ndim == 1 and array.min() <= 0:
+        raise InputError(f"noise must be positive; entry {array.argmin()} is {array.min():g}.")
+    return Gaussian(array**2 if array.ndim == 1 else array, comm=space.comm)
+
+
+def _moved(part: Any, space: Space) -> Any:
+    return part.on(space) if isinstance(part, Gaussian) else part

@@ -1,0 +1,1 @@
+"""Meshes, tables, stored results and plots."""
