@@ -7,6 +7,7 @@ from .fem.space import L2 as L2
 from .forward.fredholm import Fredholm as Fredholm
 from .forward.heat import Heat as Heat
 from .forward.point_values import PointValues as PointValues
+from .forward.pointwise import Pointwise as Pointwise
 from .forward.volterra import Volterra as Volterra
 from .inference.map_estimate import map_estimate as map_estimate
 from .inference.posterior import posterior as posterior
