@@ -49,7 +49,7 @@ class Matrix:
     def _sweep(self, sweep: Any, array: np.ndarray, axis: int) -> np.ndarray:
         rows = self._local.shape[axis]
         return sweeps.by_tiles(
-            lambda tile: sweep(self._local, tile, np.zeros((rows, tile.shape[1]))), array, rows
+            lambda tile: sweep(self._local, tile, sweeps.zeros(rows, tile.shape[1])), array, rows
         )
 
     @property

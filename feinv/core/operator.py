@@ -95,6 +95,14 @@ class SparseOperator(Linear):
         self.matrix = matrix
 
 
+class Diagonal(Linear):
+    """Multiplies each coefficient by its entry of `factors`."""
+
+    def __init__(self, space: Space, factors: Block) -> None:
+        super().__init__(space, space, factors.__mul__, factors.__mul__)
+        self.factors = factors
+
+
 class _Chain(Map):
     def __init__(self, outer: Map, inner: Map) -> None:
         super().__init__(inner.domain, outer.codomain)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from slepc4py import SLEPc
 
-from feinv.core import petsc
+from feinv.core import petsc, sweeps
 from feinv.core.chebyshev import Function, Series
 from feinv.core.errors import ConvergenceError
 from feinv.core.layout import Block
@@ -104,4 +104,4 @@ class Resolvent:
         return self.solver.invert(self._mass(x))
 
     def _transposed_step(self, x: np.ndarray) -> np.ndarray:
-        return self._mass(self.solver.invert(x.copy()))
+        return self._mass(self.solver.invert(sweeps.copy(x)))

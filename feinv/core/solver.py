@@ -67,7 +67,7 @@ class SharedFactor(Solver):
     def multiplier(self, matrix: Matrix) -> Task:
         order = self._factor.order
         reordered = matrix.whole()[order][:, order]
-        return lambda tile: sweeps.add_product(reordered, tile, np.zeros_like(tile))
+        return lambda tile: sweeps.add_product(reordered, tile, sweeps.zeros(*tile.shape))
 
     def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:
         layout, order = self._layout, self._factor.order

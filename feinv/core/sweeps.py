@@ -10,10 +10,24 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy import sparse
 
 WIDEST = 32
+
+
+def zeros(rows: int, columns: int) -> np.ndarray:
+    """An array that starts on a cache line; rows that straddle two are a third slower."""
+    room = np.zeros(rows * columns + 8)
+    start = -room.ctypes.data % 64 // 8
+    return room[start : start + rows * columns].reshape(rows, columns)
+
+
+def copy(tile: np.ndarray) -> np.ndarray:
+    result = zeros(*tile.shape)
+    result[:] = tile
+    return result
 
 
 def add_product(matrix: sparse.csr_array, tile: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -42,7 +56,7 @@ def by_tiles(task: Callable[[np.ndarray], np.ndarray], array: np.ndarray, rows: 
     result = np.empty((rows, count))
     for start in range(0, count, WIDEST):
         used = min(WIDEST, count - start)
-        tile = np.zeros((len(array), _width(used)))
+        tile = zeros(len(array), _width(used))
         tile[:, :used] = array[:, start : start + used]
         result[:, start : start + used] = task(tile)[:, :used]
     return result
@@ -56,39 +70,82 @@ def _width(columns: int) -> int:
 def _gather(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, x: Any, out: Any, lanes: Any
 ) -> None:
+    total = numba.carray(_registers(lanes), (1, len(lanes)))
     for row in range(len(starts) - 2, -1, -1):
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            _add_row(out, row, values[entry], x, columns[entry], lanes)  # type: ignore[call-arg]
+        _copy_row(total, 0, out, row, lanes)
+        for entry in range(starts[row + 1] - 1, starts[row] - 1, -1):  # one way through memory
+            _add_row(total, 0, x, columns[np.uint64(entry)], lanes, values[np.uint64(entry)])
+        _copy_row(out, row, total, 0, lanes)
 
 
 @numba.njit(cache=True)
 def _scatter(
     starts: np.ndarray, columns: np.ndarray, values: np.ndarray, x: Any, out: Any, lanes: Any
 ) -> None:
+    source = numba.carray(_registers(lanes), (1, len(lanes)))
     for row in range(len(starts) - 1):
+        _copy_row(source, 0, x, row, lanes)
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            _add_row(out, columns[entry], values[entry], x, row, lanes)  # type: ignore[call-arg]
+            _add_row(out, columns[entry], source, 0, lanes, values[entry])
+
+
+# numba does not turn a row into vector instructions by itself, and that is worth a factor of two.
+# The length of the tuple `lanes` is the width of the tiles, known when compiling.
 
 
 @intrinsic
-def _add_row(_: Any, out: Any, i: Any, value: Any, x: Any, j: Any, lanes: Any) -> Any:
-    """out[i] += value * x[j] as one vector instruction, which numba does not find by itself.
+def _registers(_: Any, lanes: Any) -> Any:
+    """Room for one row on the stack, which the compiler keeps in registers."""
 
-    The length of the tuple `lanes` is the width of the tiles, known when compiling.
-    """
-    row_type = ir.VectorType(ir.DoubleType(), len(lanes))
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        room = cgutils.alloca_once(builder, _row_type(lanes))
+        return builder.bitcast(room, ir.DoubleType().as_pointer())
+
+    return numba.types.CPointer(numba.float64)(lanes), generate
+
+
+@intrinsic
+def _copy_row(_: Any, out: Any, i: Any, x: Any, j: Any, lanes: Any) -> Any:
+    """out[i] = x[j]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def address(place: int) -> Any:
-            array = context.make_array(signature.args[place])(context, builder, arguments[place])
-            row = context.cast(builder, arguments[place + 1], signature.args[place + 1], numba.intp)
-            return builder.gep(builder.bitcast(array.data, row_type.as_pointer()), [row])
+        target, source = _addresses(context, builder, signature, arguments)
+        builder.store(builder.load(source, align=8), target, align=8)
 
-        factor = row_type(ir.Undefined)
-        for lane in range(len(lanes)):
-            factor = builder.insert_element(factor, arguments[2], ir.IntType(32)(lane))
-        term = builder.fmul(factor, builder.load(address(3), align=8), flags=["contract"])
-        result = builder.fadd(builder.load(address(0), align=8), term, flags=["contract"])
-        builder.store(result, address(0), align=8)
+    return numba.void(out, i, x, j, lanes), generate
 
-    return numba.void(out, i, value, x, j, lanes), generate
+
+@intrinsic
+def _add_row(_: Any, out: Any, i: Any, x: Any, j: Any, lanes: Any, value: Any) -> Any:
+    """out[i] += value * x[j]."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, source = _addresses(context, builder, signature, arguments)
+        factor = arguments[5]
+        if len(lanes) > 1:
+            factor = _row_type(lanes)(ir.Undefined)
+            for lane in range(len(lanes)):
+                factor = builder.insert_element(factor, arguments[5], ir.IntType(32)(lane))
+        flags = ["contract", "reassoc"]
+        term = builder.fmul(factor, builder.load(source, align=8), flags=flags)
+        builder.store(
+            builder.fadd(builder.load(target, align=8), term, flags=flags), target, align=8
+        )
+
+    return numba.void(out, i, x, j, lanes, value), generate
+
+
+def _row_type(lanes: Any) -> Any:
+    return ir.VectorType(ir.DoubleType(), len(lanes)) if len(lanes) > 1 else ir.DoubleType()
+
+
+def _addresses(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """Of the two rows that the arguments (out, i, x, j, lanes) name."""
+    types, addresses = signature.args, []
+    for place in 0, 2:
+        data = context.make_array(types[place])(context, builder, arguments[place]).data
+        row = context.cast(builder, arguments[place + 1], types[place + 1], numba.intp)
+        addresses.append(
+            builder.gep(builder.bitcast(data, _row_type(types[4]).as_pointer()), [row])
+        )
+    return addresses
