@@ -6,6 +6,7 @@ from .fem.points import evaluate as evaluate
 from .fem.space import L2 as L2
 from .forward.fredholm import Fredholm as Fredholm
 from .forward.heat import Heat as Heat
+from .forward.level_set import LevelSet as LevelSet
 from .forward.point_values import PointValues as PointValues
 from .forward.pointwise import Pointwise as Pointwise
 from .forward.volterra import Volterra as Volterra
