@@ -45,7 +45,7 @@ class Series:
 
     def spread(self, step: Function, x: np.ndarray) -> np.ndarray:
         """fᵢ(Z) x for each function, along a new first axis. `step` returns a new array Z x."""
-        results = self.coefficients[:, 0, None, None] * x
+        results = np.multiply(self.coefficients[:, 0, None, None], x, order="C")
         before, current = None, x
         for weights in self.coefficients.T[1:]:
             following = self._doubled(step, current)
@@ -73,7 +73,7 @@ class Series:
 
     def _doubled(self, step: Function, x: np.ndarray) -> np.ndarray:
         """Twice Z x, with the interval mapped to [−1, 1]."""
-        result = step(x)
+        result = np.ascontiguousarray(step(x))
         result *= 4 / (self.high - self.low)
         _add_multiple(result, -2 * (self.high + self.low) / (self.high - self.low), x)
         return result

@@ -39,13 +39,18 @@ def evaluate(field: fem.Function, points: Any) -> np.ndarray:
     return codomain.write(values).reshape(-1, *field.ufl_shape)
 
 
-def point_matrix(space: L2, points: Any) -> tuple[Euclidean, Matrix]:
-    """The matrix that gives a field's values at points, component by component at each."""
+def point_matrix(
+    space: L2, points: Any, *, outside_allowed: bool = False
+) -> tuple[Euclidean, Matrix]:
+    """The matrix that gives a field's values at points, component by component at each.
+
+    A point outside the mesh is an error, or gives rows of zeros if `outside_allowed`.
+    """
     element = space.V.ufl_element()
     if element.is_mixed or element.family_name != "P":
         raise InputError(f"Values at points need a Lagrange or DG space; got {element}.")
     points = as_points(points, space.mesh)
-    found, cells, reference = locate(space.mesh, points)
+    found, cells, reference = locate(space.mesh, points, outside_allowed)
     values = space.V.element.basix_element.tabulate(0, reference)[0]
     components = space.cell_unknowns.shape[2]
     rows = components * found[:, None, None] + np.arange(components)
@@ -53,11 +58,12 @@ def point_matrix(space: L2, points: Any) -> tuple[Euclidean, Matrix]:
     return codomain, Matrix.from_entries(codomain, space, values, rows, space.cell_unknowns[cells])
 
 
-def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def locate(
+    mesh: Mesh, points: np.ndarray, outside_allowed: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The indices of the points that fall to this rank, their cells and reference coordinates.
 
-    Each point falls to exactly one cell, the same for any number of ranks; a point outside the
-    mesh is an error.
+    Each point in the mesh falls to exactly one cell, the same for any number of ranks.
     """
     indices, cells = _candidates(mesh, points)
     nodes = mesh.geometry.x[mesh.geometry.dofmaps[0][cells], : mesh.geometry.dim]
@@ -73,7 +79,7 @@ def locate(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
         np.maximum.at(best, indices[chosen], preference[chosen])
         mesh.comm.Allreduce(MPI.IN_PLACE, best, op=MPI.MAX)
         chosen &= preference == best[indices]
-    if (lost := np.flatnonzero(np.isinf(best))).size:
+    if not outside_allowed and (lost := np.flatnonzero(np.isinf(best))).size:
         others = f", and so do {len(lost) - 1} more" if len(lost) > 1 else ""
         raise InputError(
             f"The point with index {lost[0]}, {tuple(points[lost[0]].tolist())}, "
