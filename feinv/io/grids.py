@@ -1,0 +1,88 @@
+"""Whole meshes as plain arrays on rank 0, which is how files hold them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import basix
+import basix.ufl
+import dolfinx
+import numpy as np
+import ufl
+from dolfinx.mesh import GhostMode, Mesh
+from mpi4py import MPI
+
+MESHIO_CELLS = {
+    "line": ("interval", 1),
+    "line3": ("interval", 2),
+    "triangle": ("triangle", 1),
+    "triangle6": ("triangle", 2),
+    "quad": ("quadrilateral", 1),
+    "quad9": ("quadrilateral", 2),
+    "tetra": ("tetrahedron", 1),
+    "tetra10": ("tetrahedron", 2),
+    "hexahedron": ("hexahedron", 1),
+    "hexahedron27": ("hexahedron", 2),
+}
+"""The shape and degree of each of meshio's cell types."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Nodes, and cells that list them in DOLFINx's order. Only rank 0's arrays count."""
+
+    nodes: np.ndarray
+    cells: np.ndarray
+    shape: str
+    degree: int
+    variant: str = "equispaced"
+
+
+def vtk_order(shape: str, nodes: int) -> np.ndarray:
+    """The columns of cells in VTK's order that give DOLFINx's order."""
+    return np.array(dolfinx.cpp.io.perm_vtk(dolfinx.mesh.to_type(shape), nodes))
+
+
+def owned_cells(mesh: Mesh) -> int:
+    return mesh.topology.index_map(mesh.topology.dim).size_local
+
+
+def on_first_rank(comm: MPI.Intracomm, rows: np.ndarray) -> np.ndarray:
+    """All ranks' rows on rank 0, and none elsewhere."""
+    return np.concatenate(comm.gather(rows) or [rows[:0]])
+
+
+def collect_cells(mesh: Mesh, index_map: Any, cells: np.ndarray) -> np.ndarray:
+    """The owned cells on rank 0, with the global numbers of their nodes."""
+    cells = cells[: owned_cells(mesh)]
+    numbers = index_map.local_to_global(cells.ravel()).reshape(cells.shape)
+    return on_first_rank(mesh.comm, numbers)
+
+
+def collect(mesh: Mesh) -> Grid:
+    geometry, element = mesh.geometry, mesh.geometry.cmaps[0]
+    return Grid(
+        on_first_rank(mesh.comm, geometry.x[: geometry.index_map().size_local, : geometry.dim]),
+        collect_cells(mesh, geometry.index_map(), geometry.dofmaps[0]),
+        mesh.topology.cell_name(),
+        element.degree,
+        basix.LagrangeVariant(element.variant).name,
+    )
+
+
+def distribute(comm: MPI.Intracomm, grid: Grid | None) -> Mesh:
+    """The inverse of `collect`."""
+    empty = grid and Grid(grid.nodes[:0], grid.cells[:0], grid.shape, grid.degree, grid.variant)
+    empty, count = comm.bcast((empty, grid and len(grid.cells)))
+    mine = grid if grid and comm.rank == 0 else empty
+    element = basix.ufl.element(
+        "Lagrange",
+        mine.shape,
+        mine.degree,
+        basix.LagrangeVariant[mine.variant],
+        shape=mine.nodes.shape[1:],
+    )
+    # ParMETIS, the default, fails on a mesh whose cells have no neighbours.
+    method = dolfinx.graph.partitioner_scotch() if count == 1 else dolfinx.graph.partitioner()
+    partitioner = dolfinx.mesh.create_cell_partitioner(method, GhostMode.shared_facet, 2)
+    cells, nodes = np.ascontiguousarray(mine.cells, np.int64), np.ascontiguousarray(mine.nodes)
+    return dolfinx.mesh.create_mesh(comm, cells, ufl.Mesh(element), nodes, partitioner)
