@@ -29,6 +29,10 @@ class Layout:
         """The numbers of this rank's rows."""
         return np.arange(self.owned.start, self.owned.stop)
 
+    def bare(self) -> "Layout":
+        """These rows alone, for a space's own matrices: a cycle would keep the space alive."""
+        return Layout(self.comm, self.local_size)
+
     def zeros(self, columns: int = 1) -> Block:
         return np.zeros((self.local_size, columns))
 

@@ -29,6 +29,10 @@ class Map(ABC):
     def linearise(self, point: Block) -> tuple[Block, "Operator"]:
         """The image of one column, and the derivative there."""
 
+    def stages(self, start: Block) -> list["Map"]:
+        """Smoother maps that lead up to this one, for an optimiser that sets out from `start`."""
+        return []
+
     def __call__(self, x: Any) -> Any:
         return self.codomain.write(self.apply(self.domain.read(x, "x")))
 
@@ -115,6 +119,12 @@ class _Chain(Map):
         middle, inner = self.inner.linearise(point)
         value, outer = self.outer.linearise(middle)
         return value, outer.after(inner)
+
+    def stages(self, start: Block) -> list[Map]:
+        stages = [self.outer @ stage for stage in self.inner.stages(start)]
+        if not isinstance(self.outer, Operator):
+            stages += [stage @ self.inner for stage in self.outer.stages(self.inner.apply(start))]
+        return stages
 
 
 def side_by_side(operators: Sequence[Operator]) -> Operator:

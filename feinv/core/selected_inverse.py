@@ -11,7 +11,6 @@ from collections.abc import Sequence
 import numba
 import numpy as np
 from scipy import sparse
-from sksparse import cholmod
 
 from feinv.core import cholesky
 from feinv.core.layout import Block
@@ -35,10 +34,10 @@ def inverse_diagonal(
     comm, stiffness, mass = a.rows.comm, a.whole(), m.whole()
     if (analysis := cholesky.analyse(stiffness)) is None:
         return None
-    pivots, rows = np.array(analysis.perm), readout.whole()
-    stiffness, mass, rows = stiffness[pivots][:, pivots], mass[pivots][:, pivots], rows[:, pivots]
+    stiffness, mass = (cholesky.reordered(matrix, analysis.order) for matrix in (stiffness, mass))
+    rows = readout.whole()[:, analysis.order]
     pattern = stiffness.indices.astype(np.int64), stiffness.indptr.astype(np.int64)
-    tree = _fronts(stiffness)
+    tree = _fronts(analysis)
     diagonal = np.zeros(rows.shape[0])
     for shift, weight in terms[comm.rank :: comm.size]:
         series = np.zeros((order + 1, stiffness.nnz))
@@ -49,10 +48,10 @@ def inverse_diagonal(
     return total(comm, diagonal)[readout.rows.owned, None]
 
 
-def _fronts(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _fronts(analysis: cholesky.Analysis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The bounds of each front's pivots, and its children in compressed rows."""
-    counts, _, parents, *_ = cholmod.symbfact(cholesky.as_csc(matrix.sorted_indices()))
-    bounds = _front_bounds(parents, counts)
+    parents = analysis.parents
+    bounds = _front_bounds(parents, analysis.counts)
     above = np.searchsorted(bounds, parents[bounds[1:] - 1], side="right") - 1
     children = np.argsort(above, kind="stable")
     return bounds, np.searchsorted(above[children], np.arange(len(bounds))), children

@@ -65,8 +65,7 @@ class SharedFactor(Solver):
         return self._factor.solve_in_place(array)
 
     def multiplier(self, matrix: Matrix) -> Task:
-        order = self._factor.order
-        reordered = matrix.whole()[order][:, order]
+        reordered = cholesky.reordered(matrix.whole(), self._factor.order)
         return lambda tile: sweeps.add_product(reordered, tile, sweeps.zeros(*tile.shape))
 
     def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:

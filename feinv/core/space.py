@@ -32,7 +32,7 @@ class Space(Layout, ABC):
     @cached_property
     def mass(self) -> Matrix:
         """M."""
-        return Matrix.from_diagonal(self, 1.0)
+        return Matrix.from_diagonal(self.bare(), 1.0)
 
     @abstractmethod
     def to_dual(self, block: Block) -> Block:
@@ -145,7 +145,8 @@ class Product(Space):
             owners = np.searchsorted(part.starts, places, side="right") - 1
             entries.append((local.data, *(places + (starts - part.starts[:-1])[owners])))
             starts += part.counts
-        return Matrix.from_entries(self, self, *map(np.concatenate, zip(*entries, strict=True)))
+        rows = self.bare()
+        return Matrix.from_entries(rows, rows, *map(np.concatenate, zip(*entries, strict=True)))
 
     def to_dual(self, block: Block) -> Block:
         return self.each(lambda i, piece: self.parts[i].to_dual(piece), block)

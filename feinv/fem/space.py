@@ -108,7 +108,8 @@ class L2(Space):
     @cached_property
     def mass(self) -> Matrix:
         u, v = ufl.TrialFunction(self.V), ufl.TestFunction(self.V)
-        mass = assemble_matrix(self.weight * ufl.inner(u, v) * ufl.dx, self, self)
+        rows = self.bare()
+        mass = assemble_matrix(self.weight * ufl.inner(u, v) * ufl.dx, rows, rows)
         if not smallest(self.comm, mass.diagonal) > 0:
             raise InputError(
                 "The mesh has a cell of no size, or the weight is zero on whole cells."
