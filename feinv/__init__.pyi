@@ -2,6 +2,8 @@ from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import FeinvError as FeinvError
 from .core.errors import InputError as InputError
 from .core.vector_gaussian import Gaussian as Gaussian
+from .fem.images import from_image as from_image
+from .fem.images import to_image as to_image
 from .fem.points import evaluate as evaluate
 from .fem.space import L2 as L2
 from .forward.beams import cone_beam as cone_beam
