@@ -22,40 +22,64 @@ def line_integrals(space: L2, starts: np.ndarray, ends: np.ndarray) -> sparse.cs
     lengths = np.linalg.norm(ends - starts, axis=1)
     directions = (ends - starts) / np.where(lengths > 0, lengths, 1)[:, None]
     pieces = trace(space.mesh, starts, directions, lengths)
-    unknowns = space.cell_unknowns[:, :, 0]
-    cells, nodes = unknowns.shape
     if space.degree == 0:
-        values, segments, table = pieces.lengths, pieces.segments, np.ones((1, 1))
+        integrals = pieces.lengths[:, None]
     else:
-        values, segments = _hat_integrals(space, pieces, np.column_stack([starts, directions]))
+        integrals = _hat_integrals(space, pieces, np.hstack([starts, directions]).copy())
         element = space.V.element.basix_element
         table = element.tabulate(0, basix.geometry(element.cell_type))[0, :, :, 0]
-    index = sparse.get_index_dtype(maxval=max(len(values), space.size, cells * nodes))
-    first = np.append(0, np.cumsum(np.repeat(np.diff(pieces.first), nodes))).astype(index)
-    by_corner = sparse.csr_array((values, segments, first), (cells * nodes, len(starts)))
+        if not np.allclose(table, np.eye(len(table))):  # a DG basis with nodes inside the cells
+            integrals = integrals @ table
+    unknowns = space.cell_unknowns.ravel()
+    values, columns = np.empty(integrals.size), np.empty(integrals.size, np.int32)
+    counts = np.zeros(space.size + 1, sparse.get_index_dtype(maxval=integrals.size))
+    _merge(pieces, integrals, unknowns, np.argsort(unknowns), len(starts), values, columns, counts)
+    for array in values, columns:
+        array.resize(counts.sum(), refcheck=False)
+    first = np.cumsum(counts, dtype=counts.dtype)
+    return sparse.csr_array((values, columns, first), (space.size, len(starts)))
 
-    corner, node = np.nonzero(np.abs(table) > 1e-12)
-    rows, columns = unknowns[:, node], nodes * np.arange(cells)[:, None] + corner
-    places = rows.astype(index).ravel(), columns.astype(index).ravel()
-    entries = np.tile(table[corner, node], cells), places
-    return sparse.csr_array(entries, (space.size, cells * nodes)) @ by_corner
+
+@numba.njit(cache=True)
+def _merge(
+    pieces: Any,
+    integrals: np.ndarray,
+    unknowns: np.ndarray,
+    order: np.ndarray,
+    rays: int,
+    values: np.ndarray,
+    columns: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Fill the matrix row by row, summing what a ray collects in the cells around an unknown."""
+    first, segments, _, _ = pieces
+    places = np.full(rays, -1)  # each ray's latest entry
+    row = begin = end = 0
+    for corner in order:
+        if unknowns[corner] != row:
+            row, begin = unknowns[corner], end
+        cell, node = divmod(corner, integrals.shape[1])
+        for piece in range(np.uint64(first[cell]), np.uint64(first[cell + 1])):
+            ray = np.uint32(segments[piece])
+            if places[ray] < begin:
+                places[ray], columns[end], values[end] = end, ray, integrals[piece, node]
+                end += 1
+            else:
+                values[places[ray]] += integrals[piece, node]
+        counts[row + 1] = end - begin
 
 
-def _hat_integrals(space: L2, pieces: Pieces, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The integral of each corner's hat function over each piece, and the piece's segment.
-
-    Both are ordered by cell, then by corner, then by piece.
-    """
+def _hat_integrals(space: L2, pieces: Pieces, rays: np.ndarray) -> np.ndarray:
+    """The integral of each corner's hat function over each piece: (pieces, corners)."""
     corners, reference = cell_corners(space.mesh), basix.geometry(space.mesh.basix_cell())
     offsets = corners - corners[:, :1]
     misfits = np.abs(reference @ offsets[:, reference.sum(axis=1) == 1] - offsets)
     is_distorted = misfits.max(axis=(1, 2)) > 1e-11 * np.abs(offsets).max(axis=(1, 2))
     counts = 1 if space.mesh.ufl_cell().is_simplex else 2, _DISTORTED_POINTS
     rules = tuple(np.array(roots_sh_legendre(count)) for count in counts)
-    size = len(reference) * len(pieces.segments)
-    results = np.zeros(size), np.empty(size, np.int32)
-    _integrate(pieces, rays, corners, is_distorted, rules, *results)
-    return results
+    integrals = np.zeros((len(pieces.segments), len(reference)))
+    _integrate(pieces, rays, corners, is_distorted, rules, integrals)
+    return integrals
 
 
 @numba.njit(cache=True, error_model="numpy")
@@ -65,17 +89,16 @@ def _integrate(
     corners: np.ndarray,
     is_distorted: np.ndarray,
     rules: Any,
-    values: np.ndarray,
-    columns: np.ndarray,
+    integrals: np.ndarray,
 ) -> None:
     """Gauss quadrature on each piece. Points are triples; in the plane the last entry is idle."""
+    first, segments, spans, lengths = pieces
     _, nodes, d = corners.shape
     for cell in range(len(corners)):
         vertices, rule = corners[cell], rules[int(is_distorted[cell])]
-        begin, count = pieces.first[cell], pieces.first[cell + 1] - pieces.first[cell]
         inverse = _inverse_jacobian(vertices, (0.0, 0.0, 0.0))
-        for piece in range(begin, begin + count):
-            ray, near, far = pieces.segments[piece], pieces.spans[piece, 0], pieces.spans[piece, 1]
+        for piece in range(np.uint64(first[cell]), np.uint64(first[cell + 1])):
+            ray, near, far = np.uint32(segments[piece]), spans[piece, 0], spans[piece, 1]
             for point in range(rule.shape[1]):
                 distance = near + rule[0, point] * (far - near)
                 x = (
@@ -84,14 +107,12 @@ def _integrate(
                     rays[ray, 2] - vertices[0, 2] + distance * rays[ray, 5] if d == 3 else 0.0,
                 )
                 place = _pull_back(vertices, x) if is_distorted[cell] else _times(inverse, x)
-                weight = pieces.lengths[piece] * rule[1, point]
+                weight = lengths[piece] * rule[1, point]
                 for node in range(nodes):
-                    entry = np.uint64(nodes * begin + node * count + piece - begin)
-                    values[entry] += weight * _hat(node, nodes, d, place)
-                    columns[entry] = ray
+                    integrals[piece, node] += weight * _hat(node, nodes, d, place)
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=True, forceinline=True)
 def _hat(node: int, nodes: int, d: int, place: Triple) -> float:
     """A corner's shape function on the reference simplex or box, numbered as in Basix."""
     u, v, w = place

@@ -58,15 +58,20 @@ def trace(mesh: Mesh, starts: np.ndarray, directions: np.ndarray, lengths: np.nd
     axes = (0,) * d  # numba knows the length of a tuple when it compiles
     boxes = np.stack([corners.min(axis=1) - 4 * slack, corners.max(axis=1) + 4 * slack], axis=1)
     slowness = 1 / np.where(np.abs(directions) < 1e-100, 1e-100, directions)
-    pool, ranges = _candidates(boxes, np.column_stack([starts, slowness, lengths]), axes)
+    pool, ranges = _candidates(boxes, _rows(starts, slowness, lengths), axes)
     most = int(np.sum(ranges[:, 1] - ranges[:, 0]))  # pages that stay unwritten cost nothing
     found = np.empty(most, np.int32), np.empty((most, 2)), np.empty(most), np.empty(most, bool)
-    rays = np.column_stack([starts, directions, lengths])
-    first = _clip(facets, rays, pool, ranges, slack, *found, axes)
+    rays = _rows(starts, directions, lengths)
+    first = _clip(facets.copy(), rays, pool, ranges, slack, *found, axes)
     segments, spans, weights, is_grazing = (array[: first[-1]] for array in found)
     grazing = np.flatnonzero(is_grazing)
     weights[grazing] = _shares(mesh.comm, segments[grazing], spans[grazing])
     return Pieces(first[::parts].copy(), segments, spans, weights)
+
+
+def _rows(*columns: np.ndarray) -> np.ndarray:
+    """Always in C order, since numba compiles anew for each memory layout."""
+    return np.ascontiguousarray(np.column_stack(columns))
 
 
 def _facets(corners: np.ndarray, kind: basix.CellType) -> np.ndarray:

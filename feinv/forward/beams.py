@@ -22,7 +22,7 @@ def parallel_beam(
     spacing: float,
     *,
     axis: float | None = None,
-    centre: Sequence[float] = (0.0, 0.0),
+    centre: Any = (0.0, 0.0),
     length: float | None = None,
 ) -> Rays:
     """Ray j at angle a is the line (x − centre)·(cos a, sin a) = (j − axis) spacing.
@@ -58,7 +58,7 @@ def fan_beam(
     detector_distance: float,
     *,
     axis: float | None = None,
-    centre: Sequence[float] = (0.0, 0.0),
+    centre: Any = (0.0, 0.0),
     offset: float = 0.0,
 ) -> Rays:
     """From a point source to a flat detector; the rest is as in `parallel_beam`.
@@ -90,7 +90,7 @@ def cone_beam(
     detector_distance: float,
     *,
     axis: float | None = None,
-    centre: Sequence[float] = (0.0, 0.0, 0.0),
+    centre: Any = (0.0, 0.0, 0.0),
     offset: float = 0.0,
     level: float | None = None,
 ) -> Rays:
