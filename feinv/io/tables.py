@@ -1,0 +1,239 @@
+"""Reads tables of readings, from text, NumPy, MATLAB and HDF5 files."""
+
+import contextlib
+import difflib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.io
+from mpi4py import MPI
+
+from feinv.core.errors import InputError
+from feinv.core.parallel import together
+from feinv.core.progress import log
+from feinv.io.text_tables import Columns, read_text
+
+type Key = str | int
+
+BINARY_SUFFIXES = (".npy", ".npz", ".mat", ".h5", ".hdf5", ".hdf", ".nxs")
+_SPREADSHEET_SUFFIXES = (".xls", ".xlsx", ".xlsm", ".ods")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of numbers. ``table["time"]`` or ``table[0]`` is one; ``table["x", "y"]`` two.
+
+    Attributes
+    ----------
+    values
+        All of them, as an array of shape (rows, columns).
+    kept
+        For each row of the file, whether it is here.
+    """
+
+    path: Path
+    values: np.ndarray
+    kept: np.ndarray
+    _names: list[list[str]]
+
+    @property
+    def names(self) -> list[str]:
+        return [names[0] if names else "" for names in self._names]
+
+    @property
+    def missing(self) -> int:
+        """The number of rows that were left out because they lack a reading."""
+        return int((~self.kept).sum())
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.values, dtype=dtype, copy=copy)
+
+    def __getitem__(self, key: Key | list[Key] | tuple[Key, ...]) -> np.ndarray:
+        if isinstance(key, list | tuple):
+            return np.column_stack([self[part] for part in key])
+        return self.values[:, _column(self.path, self._names, key)].copy()
+
+
+def read_table(
+    path: str | os.PathLike,
+    columns: Sequence[Key] | None = None,
+    *,
+    variable: str | None = None,
+    after: str | None = None,
+    decimal: str | None = None,
+    missing: float | None = None,
+    keep_missing: bool = False,
+    comm: MPI.Intracomm = MPI.COMM_WORLD,
+) -> Table:
+    """Read columns of numbers as instruments and spreadsheets save them. Collective.
+
+    The separator, the decimal mark, the header and any title lines are found from the file. What
+    cannot be read in one way only is an error that names the line.
+
+    Parameters
+    ----------
+    columns
+        Names, in any letter case and with or without a unit in brackets, or places counted from
+        0. By default, all columns of numbers. A row that lacks one of these is left out.
+    variable
+        The array in a ``.mat``, ``.npz`` or HDF5 file, such as ``"scan/counts"``. Without it, the
+        file's vectors are the columns.
+    after
+        Text from the line above the table, for a file that holds several.
+    decimal
+        ``"."`` or ``","``, for a file that leaves it open.
+    missing
+        A number that stands for no reading, such as −999. Empty cells, NaN and NA always do.
+    keep_missing
+        Keep every row, with NaN for what it lacks.
+    """
+    if decimal not in (None, ".", ","):
+        raise InputError(f'decimal must be "." or ","; got {decimal!r}.')
+    if isinstance(columns, str | int):
+        columns = [columns]
+    table = None
+    with together(comm, f"Reading {path}"):
+        if comm.rank == 0:
+            path = _existing(path)
+            if path.suffix.lower() in BINARY_SUFFIXES:
+                found = _read_binary(path, variable, columns)
+            else:
+                found = read_text(path, after, decimal)
+            table = _select(path, found, columns, missing, keep_missing)
+    return comm.bcast(table)
+
+
+def read_array(path: str | os.PathLike, variable: str | None = None) -> np.ndarray:
+    """An array of any shape from a binary file, with its NaNs. Not collective."""
+    with _variables(path := _existing(path)) as variables:
+        return _pick(path, variables, variable)
+
+
+def _existing(path: str | os.PathLike) -> Path:
+    if not (path := Path(path)).is_file():
+        raise InputError(f"There is no data file {path}.")
+    if path.suffix.lower() in _SPREADSHEET_SUFFIXES:
+        raise InputError(f"{path} is a workbook. Save the sheet as CSV.")
+    return path
+
+
+def _select(
+    path: Path, found: Columns, keys: Sequence[Key] | None, missing: float | None, keep: bool
+) -> Table:
+    chosen = [i for i in range(len(found.names)) if i not in found.faults]
+    if keys is not None:
+        chosen = [_column(path, found.names, key) for key in keys]
+    if faults := [found.faults[i] for i in chosen if i in found.faults]:
+        raise InputError(faults[0])
+    values = found.values[:, chosen]
+    if missing is not None:
+        values[values == missing] = np.nan
+    kept = ~np.isnan(values).any(axis=1) | keep
+    table = Table(path, values[kept], kept, [found.names[i] for i in chosen])
+    if not len(table):
+        raise InputError(f"Every row of {path} lacks a reading. Choose the columns to read.")
+    if table.missing:
+        log.info("%s: left out %d of %d rows, which lack a reading", path, table.missing, len(kept))
+    return table
+
+
+def _column(path: Path, names: list[list[str]], key: Key) -> int:
+    if isinstance(key, int | np.integer):
+        if not -len(names) <= key < len(names):
+            raise InputError(f"{path} has {len(names)} columns, counted from 0; got {key}.")
+        return int(key) % len(names)
+    if not isinstance(key, str):
+        raise InputError(f"A column is a name or a place; got {key!r}. Rows are in table.values.")
+    for spelling in str, _folded, _without_unit:
+        matches = [i for i, mine in enumerate(names) if spelling(key) in map(spelling, mine)]
+        if len(matches) > 1:
+            raise InputError(f"{path}: columns {matches} are all named {key!r}. Give a place.")
+        if matches:
+            return matches[0]
+    if not any(names):
+        raise InputError(f"{path} has no header to find {key!r} in. Give a place, counted from 0.")
+    raise InputError(_unknown(path, "column", key, [mine[0] for mine in names if mine]))
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+def _without_unit(name: str) -> str:
+    return _folded(re.sub(r"[(\[].*[)\]]\s*$", "", name))
+
+
+def _unknown(path: Path, kind: str, key: str, names: list[str]) -> str:
+    close = difflib.get_close_matches(key, names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return f"{path} has no {kind} {key!r}; it has {', '.join(names[:30])}.{hint}"
+
+
+def _read_binary(path: Path, variable: str | None, keys: Sequence[Key] | None) -> Columns:
+    with _variables(path) as variables:
+        if variable is not None or len(variables) == 1:
+            array = _pick(path, variables, variable)
+            if array.ndim > 2:
+                raise InputError(f"{path}: a table has two axes; got shape {array.shape}.")
+            if array.ndim == 2:
+                return Columns(array, [[] for _ in array.T], {})
+            return Columns(array.reshape(-1, 1), [[variable or next(iter(variables))]], {})
+        names = [name for name, a in variables.items() if a.size > 1 and a.size in a.shape]
+        if keys is not None and all(isinstance(key, str) for key in keys):
+            names = [names[_column(path, [[name] for name in names], key)] for key in keys]
+        if len({variables[name].size for name in names}) != 1:
+            listed = ", ".join(f"{name} {array.shape}" for name, array in variables.items())
+            raise InputError(f"{path} holds {listed}. Name a variable, or columns of one length.")
+        vectors = [_pick(path, variables, name) for name in names]
+        return Columns(np.column_stack(vectors), [[name] for name in names], {})
+
+
+def _pick(path: Path, variables: Mapping[str, Any], name: str | None) -> np.ndarray:
+    if name is None and len(variables) != 1:
+        raise InputError(f"{path} holds {', '.join(variables) or 'no numbers'}. Name a variable.")
+    name = next(iter(variables)) if name is None else name.strip("/")
+    found = variables.get(name, variables.get(name.replace(".", "/")))
+    if found is None:
+        raise InputError(_unknown(path, "variable", name, list(variables)))
+    if found.dtype.kind == "c":
+        raise InputError(f"{path}: {name} is complex. Store its real and imaginary parts.")
+    array = np.array(found, dtype=float)
+    is_transposed = "MATLAB_class" in getattr(found, "attrs", ())
+    return (array.T if is_transposed else array).squeeze()
+
+
+@contextlib.contextmanager
+def _variables(path: Path) -> Iterator[dict[str, Any]]:
+    """The numeric arrays of a binary file, by their paths in it."""
+    with contextlib.ExitStack() as stack:
+        try:
+            if h5py.is_hdf5(path):
+                tree = stack.enter_context(h5py.File(path))
+            elif path.suffix.lower() == ".mat":
+                tree = scipy.io.loadmat(path, simplify_cells=True)
+            else:
+                tree = np.load(stack.enter_context(path.open("rb")))
+            variables = dict(_leaves(tree, ""))
+        except Exception as error:
+            raise InputError(f"{path} is damaged, or no {path.suffix} file of numbers.") from error
+        yield variables
+
+
+def _leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
+    fields = getattr(getattr(tree, "dtype", None), "names", None)
+    if isinstance(tree, Mapping) or fields:
+        for key in fields or tree:
+            yield from _leaves(tree[key], f"{name}/{key}".lstrip("/"))
+        return
+    array = np.array(tree) if isinstance(tree, int | float) else tree
+    if hasattr(array, "dtype") and array.dtype.kind in "biufc":
+        yield name or "array", array
