@@ -9,6 +9,7 @@ from .fem.space import L2 as L2
 from .forward.beams import cone_beam as cone_beam
 from .forward.beams import fan_beam as fan_beam
 from .forward.beams import parallel_beam as parallel_beam
+from .forward.eit import EIT as EIT
 from .forward.fredholm import Fredholm as Fredholm
 from .forward.heat import Heat as Heat
 from .forward.level_set import LevelSet as LevelSet
