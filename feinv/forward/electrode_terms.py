@@ -1,0 +1,109 @@
+"""The complete electrode model, element by element.
+
+Its matrix is linear in the conductivity and in the contact conductances: A(p) = Σ pₖ Aₖ. The same
+small dense pieces of the Aₖ therefore give both the matrix and every sensitivity uᵀ Aₖ w.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import basix
+import numba
+import numpy as np
+from dolfinx.mesh import Mesh
+
+from feinv.fem.space import L2
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The pieces of the Aₖ on some elements, with this rank's numbers for p and the potential."""
+
+    tensors: np.ndarray
+    """(elements, parameters of an element, unknowns of an element, the same again)."""
+    parameters: np.ndarray
+    """(elements, parameters of an element)."""
+    unknowns: np.ndarray
+    """(elements, unknowns of an element)."""
+
+    def matrices(self, p: np.ndarray) -> np.ndarray:
+        """The part of A(p) on each element."""
+        return np.einsum("ek,ekij->eij", p[self.parameters], self.tensors)
+
+    def sensitivities(
+        self, u: np.ndarray, w: np.ndarray, elements: slice
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each k on these elements, and for it their share of uᵀ Aₖ w, flattened to a row."""
+        parameters = self.parameters[elements]
+        touched, places = np.unique(parameters, return_inverse=True)
+        rows = np.zeros((len(touched), u.shape[1], w.shape[1]))
+        _add_products(self.tensors[elements], places, self.unknowns[elements], u, w, rows)
+        return touched, rows.reshape(len(rows), u.shape[1] * w.shape[1])
+
+
+def cell_tensors(conductivity: L2, potential: L2) -> np.ndarray:
+    """∫ φₖ ∇ψᵢ·∇ψⱼ on each owned cell, for the bases φ of the conductivity, ψ of the potential."""
+    mesh, cells = potential.mesh, np.arange(len(potential.cell_unknowns))
+    is_affine = mesh.ufl_cell().is_simplex and mesh.geometry.cmaps[0].degree == 1
+    degree = conductivity.degree + 2 * potential.degree - 2 * is_affine
+    points, weights = basix.make_quadrature(mesh.basix_cell(), degree)
+    values = conductivity.V.element.basix_element.tabulate(0, points)[0, :, :, 0]
+    slopes = potential.V.element.basix_element.tabulate(1, points)[1:, :, :, 0]
+    reference = np.einsum("q,qk,aqi,bqj->qabkij", weights, values, slopes, slopes)
+    tangents = _tangents(mesh, cells, points)
+    metric = tangents @ tangents.mT
+    factors = np.linalg.inv(metric) * np.sqrt(np.linalg.det(metric))[..., None, None]
+    return np.tensordot(factors, reference, 3)
+
+
+def contact_tensors(potential: L2, facets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cell of each boundary facet, and the matrix of ∫ (u − U)² on the facet.
+
+    Its unknowns are those of the potential u in the cell, and last the electrode's potential U.
+    """
+    mesh, element = potential.mesh, potential.V.element.basix_element
+    cell_type, d = mesh.basix_cell(), mesh.topology.dim
+    corners = basix.topology(cell_type)[d - 1]
+    to_cell = mesh.topology.connectivity(d - 1, d)
+    cells = to_cell.array[to_cell.offsets[facets]]
+    facets_of_cells = mesh.topology.connectivity(d, d - 1).array.reshape(-1, len(corners))[cells]
+    facet_type = basix.cell.sub_entity_type(cell_type, d - 1, 0)
+    on_facet, weights = basix.make_quadrature(facet_type, 2 * potential.degree + 1)
+    tensors = np.empty((len(facets), 1, element.dim + 1, element.dim + 1))
+    for side, vertices in enumerate(basix.geometry(cell_type)[corners]):
+        chosen = facets_of_cells[:, side] == facets
+        edges = vertices[1:d] - vertices[0]
+        points = vertices[0] + on_facet @ edges
+        tangents = edges @ _tangents(mesh, cells[chosen], points)
+        areas = weights * np.sqrt(np.linalg.det(tangents @ tangents.mT))
+        jumps = np.column_stack([element.tabulate(0, points)[0, :, :, 0], -np.ones(len(points))])
+        tensors[chosen, 0] = np.tensordot(areas, jumps[:, :, None] * jumps[:, None], 1)
+    return cells, tensors
+
+
+def _tangents(mesh: Mesh, cells: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """∂x/∂X at reference points X: (cells, points, tdim, 3)."""
+    element = mesh.ufl_domain().ufl_coordinate_element().basix_element
+    slopes = element.tabulate(1, points)[1:, :, :, 0].transpose(1, 0, 2)
+    nodes = mesh.geometry.x[mesh.geometry.dofmaps[0][cells]]
+    return slopes @ (nodes - nodes[:, :1])[:, None]
+
+
+@numba.njit(cache=True, fastmath=True)
+def _add_products(tensors: Any, places: Any, unknowns: Any, u: Any, w: Any, out: Any) -> None:
+    count, width = unknowns.shape[1], w.shape[1]
+    flux = np.empty((count, width))
+    for e in range(len(tensors)):
+        for k in range(tensors.shape[1]):
+            flux[:] = 0
+            for i in range(count):
+                for j in range(count):
+                    factor, source = tensors[e, k, i, j], w[unknowns[e, j]]
+                    for b in range(width):
+                        flux[i, b] += factor * source[b]
+            for a in range(u.shape[1]):
+                target = out[places[e, k], a]
+                for i in range(count):
+                    factor = u[unknowns[e, i], a]
+                    for b in range(width):
+                        target[b] += factor * flux[i, b]
