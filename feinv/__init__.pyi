@@ -16,6 +16,7 @@ from .forward.level_set import LevelSet as LevelSet
 from .forward.point_values import PointValues as PointValues
 from .forward.pointwise import Pointwise as Pointwise
 from .forward.radon import Radon as Radon
+from .forward.tank import tank as tank
 from .forward.volterra import Volterra as Volterra
 from .inference.map_estimate import map_estimate as map_estimate
 from .inference.posterior import posterior as posterior
