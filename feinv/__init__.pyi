@@ -1,3 +1,4 @@
+from .core.checkpoint import Checkpoint as Checkpoint
 from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import FeinvError as FeinvError
 from .core.errors import InputError as InputError
