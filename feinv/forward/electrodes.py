@@ -22,8 +22,8 @@ def eit_pattern(name: str, electrodes: int) -> np.ndarray:
     Parameters
     ----------
     name
-        ``"adjacent"``, ``"opposite"``, or such as ``"skip 2"``: column l is +1 at electrode l and −1
-        at the next, the opposite one, or the one after two others. ``"common"``: each other
+        ``"adjacent"``, ``"opposite"``, or such as ``"skip 2"``: column l is +1 at electrode l and
+        −1 at the next, the opposite one, or the one after two others. ``"common"``: each other
         electrode against the first. ``"trigonometric"``: all cosines, then all sines.
     electrodes
         Their number.
@@ -64,7 +64,7 @@ def electrode_facets(
 ) -> list[np.ndarray]:
     """The facets of each electrode that this rank owns, from any form that `EIT` takes."""
     comm, topology, d = mesh.comm, mesh.topology, mesh.topology.dim
-    for pair in (d - 1, d), (d, d - 1):
+    for pair in (d - 1, d), (d, d - 1), (d - 1, 0):
         topology.create_connectivity(*pair)
     boundary, index_map = meshes.exterior_facet_indices(topology), topology.index_map(d - 1)
     if isinstance(electrodes, list | tuple) and labels is None:
@@ -112,8 +112,6 @@ def _tagged(
         raise InputError("The electrodes' tags must mark facets, of the same mesh as V.")
     if labels is None:
         labels = np.unique(np.concatenate(mesh.comm.allgather(np.unique(tags.values)))).tolist()
-    names = getattr(source, "facet_names", {})
-    numbers = [names.get(label, label) for label in labels]
-    if unknown := [label for label in numbers if not isinstance(label, int | np.integer)]:
-        raise InputError(f"No facets are named {unknown[0]!r}; the mesh names {list(names)}.")
-    return [(label, tags.find(number)) for label, number in zip(labels, numbers, strict=True)]
+    if hasattr(source, "facets"):  # from read_mesh, which knows names and overlapping groups
+        return [(label, source.facets(label)) for label in labels]
+    return [(label, tags.find(checks.whole_number("A label", label, 0))) for label in labels]

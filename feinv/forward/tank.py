@@ -73,7 +73,7 @@ def tank(
     tall = slice_height / 2 if electrode_height is None else electrode_height
     if checks.positive("electrode_height", tall) > slice_height * (1 if rings == 1 else 0.999):
         raise InputError(f"Electrodes {tall:g} high touch each other or overtop the tank.")
-    if 7 * (radius / size) ** 2 * (1 if is_flat else 3 * height / size) > _MOST_CELLS:
+    if 7 * (radius / size) ** 2 * (1 if is_flat else 3 * rings * slice_height / size) > _MOST_CELLS:
         raise InputError(f"cell_size {size:g} would make over {_MOST_CELLS:g} cells; raise it.")
     pitch = 2 * np.pi / count
     if segments is None:
@@ -83,7 +83,9 @@ def tank(
 
     points, cells = np.empty((0, 3 - is_flat)), np.empty((0, 4 - is_flat), dtype=np.int64)
     if comm.rank == 0:
-        points = radius * _disc(_rim(count, coverage, segments, size / radius) + first, size / radius)
+        points = radius * _disc(
+            _rim(count, coverage, segments, size / radius) + first, size / radius
+        )
         cells = Delaunay(points).simplices.astype(np.int64)
         if not is_flat:
             points, cells = _extrude(points, cells, _levels(slice_height, tall, rings, size))
@@ -120,7 +122,7 @@ def _rim(count: int, coverage: float, segments: int, size: float) -> np.ndarray:
 def _disc(rim: np.ndarray, size: float) -> np.ndarray:
     """Vertices on rings, whose spacing grows from that of the rim to `size`."""
     gaps = np.diff(rim, append=rim[0] + 2 * np.pi)
-    circles, spacing = [np.exp(1j * rim), np.zeros(1)], gaps.mean()
+    circles, spacing = [np.exp(1j * rim), np.zeros(1)], float(gaps.mean())
     radius = np.cos(gaps.max() / 2) - 0.8 * spacing
     while radius > 0.6 * (spacing := min(size, _GROWTH * spacing)):
         count = max(5, round(2 * np.pi * radius / spacing))
