@@ -1,89 +1,117 @@
-"""Sparse Cholesky factors by CHOLMOD, applied to whole tiles."""
+"""Sparse Cholesky factors by CHOLMOD on one rank, applied to whole tiles."""
 
 from dataclasses import dataclass
 from hashlib import blake2b
 
 import numpy as np
 from scipy import sparse
-from sksparse import amd, cholmod
+from sksparse import camd, cholmod
 
 from feinv.core import sweeps
 from feinv.core.errors import InputError
 
 MOST_ROWS = 3_000_000
 MOST_ENTRIES = 120_000_000
-"""A factor with more rows, or more entries (1.4 GB), is not made."""
+"""No rank makes a factor with more rows, or with more entries (1.4 GB)."""
 
-_DISSECT_ABOVE = 1e5
+_DISSECT_ABOVE = 4e4
 """Operations per row above which nested dissection repays its slower analysis."""
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """A fill-reducing `order`, and in it the factor's column counts and elimination tree."""
+    """A fill-reducing `order` of the rows to be eliminated, the *pivots*.
+
+    In that order, `counts` are the lengths of the factor's columns, and `parents` the elimination
+    tree, with −1 for a root.
+    """
 
     order: np.ndarray
     counts: np.ndarray
     parents: np.ndarray
 
 
-_recent: dict[bytes, Analysis] = {}
+_recent: dict[tuple[int, bytes], Analysis] = {}
 """The analyses of the last few patterns, since the matrices of one mesh share theirs."""
 
 
-def analyse(matrix: sparse.csr_array) -> Analysis | None:
-    """The analysis of a symmetric matrix, or None if its factor would be too large."""
-    pattern = blake2b(matrix.indptr.tobytes() + matrix.indices.tobytes()).digest()
-    if (analysis := _recent.pop(pattern, None)) is None:
-        analysis = _analysis(matrix, amd.amd(_as_csc(matrix)))
+def analyse(matrix: sparse.csr_array, pivots: int) -> Analysis:
+    """For eliminating the first `pivots` rows of a symmetric matrix."""
+    if not pivots:
+        return Analysis(*np.zeros((3, 0), dtype=np.int64))
+    key = pivots, blake2b(matrix.indptr.tobytes() + matrix.indices.tobytes()).digest()
+    if (analysis := _recent.pop(key, None)) is None:
+        stay = (np.arange(matrix.shape[0]) >= pivots).astype(np.int32)
+        analysis = _analysis(matrix, camd.camd(_as_csc(matrix), constraints=stay)[:pivots])
         is_costly = np.square(analysis.counts, dtype=float).mean() > _DISSECT_ABOVE
         if is_costly and analysis.counts.sum() < 4 * MOST_ENTRIES:
-            analysis = _analysis(matrix, cholmod.metis(_as_csc(matrix)))
-    _recent[pattern] = analysis
-    if len(_recent) > 4:
+            dissected = _analysis(matrix, cholmod.metis(_as_csc(matrix[:pivots, :pivots])))
+            analysis = min(analysis, dissected, key=lambda choice: choice.counts.sum())
+    _recent[key] = analysis
+    if len(_recent) > 6:
         del _recent[next(iter(_recent))]
-    return analysis if analysis.counts.sum() <= MOST_ENTRIES else None
+    return analysis
 
 
 def reordered(matrix: sparse.csr_array, order: np.ndarray) -> sparse.csr_array:
+    """With its first rows and columns in this order, and the others as they are."""
+    order = np.concatenate([order, np.arange(len(order), matrix.shape[0])])
     result = matrix[order][:, order]
     result.sort_indices()
     return result
 
 
 class Cholesky:
-    """A = L D Lᵀ, for the matrix with its rows and columns taken in `order`."""
+    """The elimination of the first `pivots` rows of a positive definite matrix, as L D Lᵀ.
 
-    def __init__(self, matrix: sparse.csr_array, analysis: Analysis) -> None:
-        self.order = analysis.order
-        # Ordered here, since scikit-sparse 0.5 never frees a factor whose own order has been read.
-        lower = _as_csc(reordered(matrix, self.order))
-        factorisation = cholmod.CholeskyFactor(lower, lower=True, order="natural")
-        try:
-            factorisation.factorize(lower)
-            factor = factorisation.get_factor(kind="LL", lower=True)
-        except cholmod.CholmodNotPositiveDefiniteError:
-            raise InputError("A matrix that must be positive definite is not.") from None
-        del factorisation
-        starts = factor.indptr[:-1]
-        roots = factor.data[starts]
-        factor.data /= np.repeat(-roots, np.diff(factor.indptr))
-        factor.data[starts] = 0
-        self._upper = factor.T  # I − Lᵀ
+    Attributes
+    ----------
+    schur
+        The dense Schur complement on the other rows.
+    """
+
+    def __init__(self, matrix: sparse.csr_array, pivots: int) -> None:
+        factor = _factor(matrix) if matrix.shape[0] else sparse.csc_array((0, 0))
+        corner = factor[pivots:, pivots:].toarray()
+        self.schur = corner @ corner.T
+        starts, size = factor.indptr[: pivots + 1], factor.indptr[pivots]
+        values, roots = factor.data[:size], factor.data[starts[:-1]]
+        values /= np.repeat(-roots, np.diff(starts))
+        values[starts[:-1]] = 0
+        shape = pivots, matrix.shape[0]
+        self._upper = sparse.csr_array((values, factor.indices[:size], starts), shape)  # I − Lᵀ
         self._inverse_pivots = roots[:, None] ** -2
 
-    def solve_in_place(self, tile: np.ndarray) -> np.ndarray:
+    def forward(self, tile: np.ndarray) -> None:
+        """In place; the last rows are then the right-hand side for the Schur complement."""
         sweeps.add_transposed(self._upper, tile, tile)
-        tile *= self._inverse_pivots
-        return sweeps.add_product(self._upper, tile, tile)
+        tile[: len(self._inverse_pivots)] *= self._inverse_pivots
+
+    def backward(self, tile: np.ndarray) -> None:
+        """Finish the solve in place, given the solution in the last rows."""
+        sweeps.add_product(self._upper, tile, tile)
+
+
+def _factor(matrix: sparse.csr_array) -> sparse.csc_array:
+    # Ordered beforehand, since scikit-sparse 0.5 never frees a factor whose order has been read.
+    factorisation = cholmod.CholeskyFactor(_as_csc(matrix), lower=True, order="natural")
+    try:
+        factorisation.factorize(_as_csc(matrix))
+        return factorisation.get_factor(kind="LL", lower=True)
+    except cholmod.CholmodNotPositiveDefiniteError:
+        raise InputError("A matrix that must be positive definite is not.") from None
 
 
 def _analysis(matrix: sparse.csr_array, order: np.ndarray) -> Analysis:
     counts, _, parents, post, *_ = cholmod.symbfact(_as_csc(reordered(matrix, order)))
-    places = np.append(np.argsort(post), -1)  # a root's parent stays −1
+    post = post[post < len(order)]
+    places = np.full(matrix.shape[0] + 1, -1)
+    places[post] = np.arange(len(post))
     return Analysis(order[post], counts[post].astype(np.int64), places[parents[post]])
 
 
 def _as_csc(symmetric: sparse.csr_array) -> sparse.csc_array:
-    pattern = symmetric.indices.astype(np.int32), symmetric.indptr.astype(np.int32)
+    pattern = (
+        array.astype(np.int32, copy=False) for array in (symmetric.indices, symmetric.indptr)
+    )
     return sparse.csc_array((symmetric.data, *pattern), symmetric.shape)

@@ -43,27 +43,6 @@ class Layout:
         self.comm.Allgatherv(np.ascontiguousarray(block), [whole, self.counts * width])
         return whole
 
-    def to_columns(self, block: Block) -> np.ndarray:
-        """All rows of this rank's share of the columns."""
-        shares = even_shares(block.shape[1], self.comm.size)
-        mine = shares[self.comm.rank]
-        pieces = np.split(block, np.cumsum(shares)[:-1], axis=1)
-        whole = np.empty((self.size, mine))
-        sent = np.concatenate(pieces, axis=None, dtype=float)
-        self.comm.Alltoallv([sent, shares * self.local_size], [whole, self.counts * mine])
-        return whole
-
-    def to_rows(self, whole: np.ndarray, columns: int) -> Block:
-        """The inverse of `to_columns`, for a block of so many columns."""
-        shares = even_shares(columns, self.comm.size)
-        received = np.empty(self.local_size * columns)
-        sent = [np.ascontiguousarray(whole), self.counts * whole.shape[1]]
-        self.comm.Alltoallv(sent, [received, shares * self.local_size])
-        pieces = np.split(received, np.cumsum(shares)[:-1] * self.local_size)
-        return np.hstack(
-            [p.reshape(self.local_size, k) for p, k in zip(pieces, shares, strict=True)]
-        )
-
 
 class Exchange:
     """Brings each rank the rows that it names, in ascending order, and returns sums to owners."""

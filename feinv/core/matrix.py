@@ -19,11 +19,18 @@ class Matrix:
 
     def __init__(self, rows: Layout, columns: Layout, part: Any) -> None:
         self.rows, self.columns = rows, columns
-        part = sparse.coo_array(part)
-        self._row_numbers, i = _compact(part.row, rows)
-        self._column_numbers, j = _compact(part.col, columns)
+        entries: tuple[Any, ...]
+        if sparse.issparse(part) and part.format == "csr":  # kept in its order: sorting is slow
+            self._row_numbers, _ = _compact(np.flatnonzero(np.diff(part.indptr)), rows)
+            self._column_numbers, j = _compact(part.indices, columns)
+            entries = part.data, j, np.append(part.indptr[self._row_numbers], part.indptr[-1:])
+        else:
+            part = sparse.coo_array(part)
+            self._row_numbers, i = _compact(part.row, rows)
+            self._column_numbers, j = _compact(part.col, columns)
+            entries = part.data, (i, j)
         shape = len(self._row_numbers), len(self._column_numbers)
-        self._local = sparse.csr_array((part.data, (i, j)), shape=shape, dtype=float)
+        self._local = sparse.csr_array(entries, shape=shape, dtype=float)
         self._row_exchange = Exchange(rows, self._row_numbers)
         self._column_exchange = Exchange(columns, self._column_numbers)
 
@@ -59,7 +66,7 @@ class Matrix:
         return sparse.coo_array((local.data, places), (self.rows.size, self.columns.size))
 
     def __add__(self, other: "Matrix") -> "Matrix":
-        return Matrix(self.rows, self.columns, _sum([self.part, other.part]))
+        return Matrix(self.rows, self.columns, sum_of([self.part, other.part]))
 
     def __rmul__(self, factor: float) -> "Matrix":
         return Matrix(self.rows, self.columns, factor * self.part)
@@ -89,31 +96,32 @@ class Matrix:
 
     def owned_rows(self) -> sparse.csr_array:
         """The complete rows that this rank owns, with global column numbers."""
-        cuts = np.searchsorted(self._row_numbers, self.rows.starts)
-        pieces = []
-        for first, last, start, count in zip(cuts, cuts[1:], self.rows.starts, self.rows.counts):  # noqa: B905
-            piece = self._local[first:last].tocoo()
-            places = self._row_numbers[first + piece.row] - start, self._column_numbers[piece.col]
+        comm, starts = self.rows.comm, self.rows.starts
+        cuts = np.searchsorted(self._row_numbers, starts)
+        pieces: list[Any] = []
+        for rank, count in enumerate(self.rows.counts):
+            piece = self._local[cuts[rank] : cuts[rank + 1]].tocoo()
+            i = self._row_numbers[cuts[rank] + piece.row] - starts[rank]
+            places = np.array([i, self._column_numbers[piece.col]], dtype=np.int32)
             pieces.append(sparse.coo_array((piece.data, places), (count, self.columns.size)))
-        return _sum(self.rows.comm.alltoall(pieces)).tocsr()
+        own, pieces[comm.rank] = pieces[comm.rank], None  # not worth pickling
+        return sum_of([own if piece is None else piece for piece in comm.alltoall(pieces)]).tocsr()
 
     def whole(self) -> sparse.csr_array:
         """The complete matrix, the same on every rank."""
-        return _sum(self.rows.comm.allgather(self.part)).tocsr()
+        return sum_of(self.rows.comm.allgather(self.part)).tocsr()
 
 
 def _compact(numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `layout` that are owned or among `numbers`, and each number's place in them."""
-    start, stop = layout.owned.start, layout.owned.stop
-    foreign = (numbers < start) | (numbers >= stop)
-    others, places = np.unique(numbers[foreign], return_inverse=True)
-    before = int(np.searchsorted(others, start))
-    compact = (numbers - (start - before)).astype(np.int32)
-    compact[foreign] = np.where(places < before, places, places + layout.local_size)
-    return np.concatenate([others[:before], layout.indices, others[before:]]), compact
+    is_used = np.zeros(layout.size, dtype=bool)
+    is_used[numbers] = is_used[layout.owned] = True
+    return np.flatnonzero(is_used).astype(np.int32), (np.cumsum(is_used, dtype=np.int32) - 1)[
+        numbers
+    ]
 
 
-def _sum(parts: list[sparse.coo_array]) -> sparse.coo_array:
+def sum_of(parts: list[sparse.coo_array]) -> sparse.coo_array:
     """Unlike SciPy's sum this keeps stored zeros, so that patterns do not depend on values."""
     values, i, j = (np.concatenate([getattr(p, k) for p in parts]) for k in ("data", "row", "col"))
     return sparse.coo_array((values, (i, j)), parts[0].shape)

@@ -4,11 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
+from mpi4py import MPI
 from petsc4py import PETSc
+from scipy import sparse
 
-from feinv.core import cholesky, petsc, sweeps
+from feinv.core import petsc, sweeps
+from feinv.core.cholesky import Cholesky, analyse, reordered
 from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
+from feinv.core.parallel import together
+from feinv.core.subdomain import Subdomain
 
 type Task = Callable[[np.ndarray], np.ndarray]
 
@@ -25,18 +30,18 @@ class Solver(ABC):
 
     @abstractmethod
     def invert(self, array: np.ndarray) -> np.ndarray:
-        """A⁻¹ times an array in the solver's arrangement, which it may overwrite."""
+        """A⁻¹ times a dual array in the solver's arrangement, which it may overwrite."""
 
     @abstractmethod
     def multiplier(self, matrix: Matrix) -> Task:
-        """The product with a matrix of the same layout, in the solver's arrangement."""
+        """From primal to dual arrays: the product with a symmetric matrix within A's pattern."""
 
     @abstractmethod
     def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:
         """Apply a task that treats each column alike, and may overwrite its argument.
 
-        The task takes `inputs` arrays stacked one above the other and returns `outputs` of them;
-        `block` and the result are stacked in the same way.
+        The task takes `inputs` dual arrays, stacked one above the other, and returns `outputs`
+        primal ones; `block` and the result are stacked in the same way.
         """
 
 
@@ -45,34 +50,62 @@ def solver_for(matrix: Matrix, name: str) -> Solver:
 
     Any PETSc option for `name` hands the system to PETSc's own solvers, set up by those options.
     """
-    if matrix.rows.size > cholesky.MOST_ROWS:
-        return PetscSolver(matrix, name, direct=False)
-    whole = matrix.whole()
-    analysis = cholesky.analyse(whole)
-    if analysis is None or petsc.user_options(name):
-        return PetscSolver(matrix, name, direct=analysis is not None)
-    return SharedFactor(matrix, cholesky.Cholesky(whole, analysis))
+    subdomain = Subdomain(matrix)
+    if subdomain.fits and not petsc.user_options(name):
+        return DirectSolver(subdomain)
+    return PetscSolver(matrix, name, direct=subdomain.fits)
 
 
-class SharedFactor(Solver):
-    """Every rank holds the factor, and solves for its share of the columns."""
+class DirectSolver(Solver):
+    """Each rank factors its interior, and all of them the Schur complement on the interface.
 
-    def __init__(self, matrix: Matrix, factor: cholesky.Cholesky) -> None:
-        self._layout, self._factor = matrix.rows, factor
-        self._places = np.argsort(factor.order)
+    A solve needs one reduction, of the interface rows. In this solver's arrangement, the local
+    rows of `Subdomain`, each rank has the full value of a shared row of a primal array, and a
+    summand of that of a dual one.
+    """
+
+    def __init__(self, subdomain: Subdomain) -> None:
+        local, pivots, shared = subdomain.matrix, subdomain.pivots, subdomain.shared
+        self._subdomain, self._places = subdomain, subdomain.places
+        # This rank's summand on the shared rows need not be definite, but their sum is.
+        own = local[pivots:, pivots:]
+        others = subdomain.on_interface(own)[shared][:, shared] - own
+        padded = local + sparse.block_diag([sparse.csr_array((pivots, pivots)), others], "csr")
+        with together(subdomain.comm, "A sparse factorisation"):
+            self._interior = Cholesky(padded, pivots)
+        schur = subdomain.on_interface(self._interior.schur - others.toarray())
+        order = analyse(schur, schur.shape[0]).order
+        self._interface = Cholesky(reordered(schur, order), len(order))
+        self._shared = np.argsort(order)[shared]
 
     def invert(self, array: np.ndarray) -> np.ndarray:
-        return self._factor.solve_in_place(array)
+        subdomain = self._subdomain
+        self._interior.forward(array)
+        interface = sweeps.zeros(subdomain.interface_size, array.shape[1])
+        interface[self._shared] = array[subdomain.pivots :]
+        subdomain.comm.Allreduce(MPI.IN_PLACE, interface)
+        self._interface.forward(interface)
+        self._interface.backward(interface)
+        array[subdomain.pivots :] = interface[self._shared]
+        self._interior.backward(array)
+        return array
 
     def multiplier(self, matrix: Matrix) -> Task:
-        reordered = cholesky.reordered(matrix.whole(), self._factor.order)
-        return lambda tile: sweeps.add_product(reordered, tile, sweeps.zeros(*tile.shape))
+        local = self._subdomain.localise(matrix)
+        return lambda tile: sweeps.add_product(local, tile, sweeps.zeros(*tile.shape))
 
     def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:
-        layout, order = self._layout, self._factor.order
-        mine = _stack([layout.to_columns(part).take(order, 0) for part in np.split(block, inputs)])
-        parts = np.split(sweeps.by_tiles(task, mine, outputs * layout.size), outputs)
-        return _stack([layout.to_rows(p.take(self._places, 0), block.shape[1]) for p in parts])
+        size = len(self._subdomain.numbers)
+        entering, leaving = (
+            (size * np.arange(count)[:, None] + self._places).ravel() for count in (inputs, outputs)
+        )
+
+        def on_local_rows(tile: np.ndarray) -> np.ndarray:
+            local = sweeps.zeros(inputs * size, tile.shape[1])
+            local[entering] = tile
+            return task(local).take(leaving, axis=0)
+
+        return sweeps.by_tiles(on_local_rows, block, len(leaving))
 
 
 class PetscSolver(Solver):
@@ -108,7 +141,3 @@ class PetscSolver(Solver):
 
     def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:
         return task(block.copy())
-
-
-def _stack(arrays: list[np.ndarray]) -> np.ndarray:
-    return arrays[0] if len(arrays) == 1 else np.vstack(arrays)  # one array needs no copy

@@ -51,7 +51,7 @@ def add_transposed(matrix: sparse.csr_array, tile: np.ndarray, out: np.ndarray) 
 def by_tiles(task: Callable[[np.ndarray], np.ndarray], array: np.ndarray, rows: int) -> np.ndarray:
     """Run `task` on each tile of the columns of `array`; it returns tiles of so many `rows`."""
     count = array.shape[1]
-    if count == _width(count):
+    if count and count == _width(count):
         return task(np.ascontiguousarray(array, dtype=float))
     result = np.empty((rows, count))
     for start in range(0, count, WIDEST):

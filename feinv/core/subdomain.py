@@ -1,0 +1,110 @@
+"""Cuts a distributed symmetric matrix into the ranks' interiors and the interface between them."""
+
+import numpy as np
+from scipy import sparse
+
+from feinv.core import cholesky
+from feinv.core.matrix import Matrix, sum_of
+from feinv.core.parallel import anywhere, total
+
+
+class Subdomain:
+    """One rank's part of a sparse direct method. All methods are collective.
+
+    The *interface* is the rows coupled to a row of a lower rank. Without it the matrix falls into
+    one block for each rank, so each can eliminate its *interior* alone. What remains on the
+    interface is small, and every rank holds it. On one rank the interface is empty.
+
+    The *local rows* are the interior, in the order of elimination, and then the interface rows
+    that this rank owns or touches.
+
+    Attributes
+    ----------
+    fits
+        Whether the factor is within the limits on every rank. If not, nothing else is set.
+    pivots
+        The number of interior rows.
+    numbers
+        The global number of each local row.
+    shared
+        The place in the interface of each local row after the interior.
+    matrix
+        The matrix as `localise` gives it.
+    """
+
+    def __init__(self, matrix: Matrix) -> None:
+        self._layout = layout = matrix.rows
+        self.comm, start, stop = layout.comm, layout.owned.start, layout.owned.stop
+        self.fits = layout.counts.max() <= cholesky.MOST_ROWS
+        if not self.fits:
+            return
+        rows = matrix.owned_rows().tocoo()
+        coupled = np.union1d(rows.row[rows.col < start] + start, rows.col[rows.col >= stop])
+        interface = np.unique(np.concatenate(self.comm.allgather(coupled)))
+        ghosts = rows.col[(rows.col < start) | (rows.col >= stop)]
+        is_owned = (start <= interface) & (interface < stop)
+        self.shared = np.flatnonzero(is_owned | np.isin(interface, ghosts))
+        self.interface_size = len(interface)
+        interior = np.delete(layout.indices, interface[is_owned] - start)
+        self.pivots = len(interior)
+        self.numbers = np.concatenate([interior, interface[self.shared]])
+
+        unordered = self._localise(rows)
+        self.analysis = cholesky.analyse(unordered, self.pivots)
+        self.numbers[: self.pivots] = interior[self.analysis.order]
+        self.matrix = cholesky.reordered(unordered, self.analysis.order)
+        entries = self.analysis.counts.sum() + 2 * total(self.comm, len(self.shared) ** 2)
+        self.fits = not anywhere(self.comm, entries > cholesky.MOST_ENTRIES)
+
+    @property
+    def places(self) -> np.ndarray:
+        """The local row of each owned row."""
+        start, stop = self._layout.owned.start, self._layout.owned.stop
+        owned = np.flatnonzero((start <= self.numbers) & (self.numbers < stop))
+        places = np.empty(stop - start, dtype=np.int64)
+        places[self.numbers[owned] - start] = owned
+        return places
+
+    def localise(self, matrix: Matrix) -> sparse.csr_array:
+        """A symmetric matrix within the pattern, on the local rows; entries go to one rank."""
+        return self._localise(matrix.owned_rows().tocoo())
+
+    def globalise(self, local: sparse.csr_array) -> Matrix:
+        """The inverse of `localise`."""
+        part, layout = local.tocoo(), self._layout
+        i, j = self.numbers[part.row], self.numbers[part.col]
+        return Matrix.from_entries(layout, layout, part.data, i, j)
+
+    def on_interface(self, corner: np.ndarray | sparse.csr_array) -> sparse.csr_array:
+        """The sum of the ranks' matrices on their shared rows, whole on every rank.
+
+        Dense corners keep their zeros, so that the pattern does not depend on the values.
+        """
+        parts = []
+        for shared, block in self.comm.allgather((self.shared.astype(np.int32), corner)):
+            if isinstance(block, np.ndarray):
+                values, i, j = (
+                    block.ravel(),
+                    shared.repeat(len(shared)),
+                    np.tile(shared, len(shared)),
+                )
+            else:
+                entries = block.tocoo()
+                values, i, j = entries.data, shared[entries.row], shared[entries.col]
+            parts.append(sparse.coo_array((values, (i, j)), (self.interface_size,) * 2))
+        return sum_of(parts).tocsr()
+
+    def _localise(self, rows: sparse.coo_array) -> sparse.csr_array:
+        start, stop = self._layout.owned.start, self._layout.owned.stop
+        places, edge = self.places, self.numbers[self.pivots :]
+        is_ghost = (rows.col < start) | (rows.col >= stop)
+        i, j = places[rows.row], places.take(rows.col - start, mode="clip")
+        ghosts = rows.col[is_ghost]
+        j[is_ghost] = np.where(
+            np.isin(ghosts, edge), self.pivots + np.searchsorted(edge, ghosts), -1
+        )
+        # An entry between a ghost and the interior stands here twice, and not at the ghost's owner.
+        kept, mirrored = j >= 0, is_ghost & (i < self.pivots)
+        values = np.concatenate([rows.data[kept], rows.data[mirrored]])
+        pairs = np.concatenate([i[kept], j[mirrored]]), np.concatenate([j[kept], i[mirrored]])
+        return sparse.csr_array((values, np.array(pairs, dtype=np.int32)), (len(self.numbers),) * 2)
