@@ -1,28 +1,39 @@
 """The regularised posterior of a problem with a Gaussian prior and Gaussian noise."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import batched
+from typing import Any
 
 import numpy as np
+from scipy.special import chdtri
 
 from feinv.core import checks
-from feinv.core.errors import InputError
+from feinv.core.errors import ConvergenceError, InputError
 from feinv.core.gaussian import GaussianMeasure, row_squares
 from feinv.core.layout import Block
-from feinv.core.operator import Operator
+from feinv.core.operator import Map, Operator
 from feinv.core.parallel import anywhere, largest
-from feinv.core.progress import Progress
+from feinv.core.progress import Progress, log
 from feinv.core.random import Random
+from feinv.core.space import same_everywhere
+from feinv.core.sweeps import WIDEST
+from feinv.inference import questions, rules
+from feinv.inference.alpha import linear_parts, requested
 from feinv.inference.basis import KrylovBasis
+from feinv.inference.family import PosteriorFamily, require_density
+from feinv.inference.noise_parts import widened
 from feinv.inference.problem import Problem
+from feinv.inference.rules import Choice
 
 _MEAN_TOLERANCE = 1e-8
+_REPEAT_TOLERANCE = 1e-6
 _DRAW_TOLERANCE = 1e-4
 
 
 def posterior(
     problem: Problem,
-    alpha: float | None = None,
+    alpha: float | str | None = None,
     *,
     tolerance: float = 1e-3,
     max_rank: int | None = None,
@@ -30,14 +41,17 @@ def posterior(
 ) -> "Posterior":
     """The Gaussian with mean x₀ + A (y − K x₀) and covariance Ω − A K Ω. Collective.
 
-    Here A = Ω K* (α I + Σ + K Ω K*)⁻¹, for the prior N(x₀, Ω) and the noise N(0, Σ).
+    Here A = Ω K* (α I + Σ + K Ω K*)⁻¹, for the prior N(x₀, Ω) and the noise N(0, Σ). For a
+    nonlinear model or non-Gaussian noise, this is the Laplace approximation.
 
     Parameters
     ----------
     problem
-        With a Gaussian prior and Gaussian noise.
+        With a Gaussian prior.
     alpha
-        The regularisation. The default, 0, is exact Bayes and needs noise with a white part.
+        The regularisation, or a rule to choose it: ``"residual"``, ``"lcurve"``,
+        ``"discrepancy"``, ``"gcv"`` or ``"likelihood"``. If the noise has a white part the default
+        is 0, which is exact Bayes; otherwise a rule chooses.
     tolerance
         The largest relative error of the pointwise variance.
     max_rank
@@ -46,22 +60,24 @@ def posterior(
     max_iterations
         A limit on the conjugate-gradient iterations for the mean.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"posterior needs a Problem; got a {type(problem).__name__}.")
-    forward, prior, noise = problem.forward, problem.prior, problem.noise
-    if not (isinstance(prior, GaussianMeasure) and isinstance(noise, GaussianMeasure)):
-        raise InputError("posterior needs a Gaussian prior and Gaussian noise; try map_estimate.")
-    if not isinstance(forward, Operator):
-        raise InputError("posterior needs a linear forward model.")
-    alpha = 0.0 if alpha is None else checks.non_negative("alpha", alpha)
+    choice = requested(problem, alpha)
+    tolerance = checks.positive("tolerance", tolerance)
+    max_iterations = checks.whole_number("max_iterations", max_iterations)
     max_rank = None if max_rank is None else checks.whole_number("max_rank", max_rank, least=0)
-    return Posterior(
-        KrylovBasis(forward, prior, noise.plus_white(alpha), max_rank),
-        problem.data,
-        alpha,
-        checks.positive("tolerance", tolerance),
-        checks.whole_number("max_iterations", max_iterations),
-    )
+    if not isinstance(problem.forward, Operator):
+        raise InputError("posterior needs a linear forward model.")
+    forward, prior, noise, residual = linear_parts(problem)
+    if isinstance(choice, Choice):
+        widest = widened(noise, forward.codomain, choice.alpha)
+        basis = KrylovBasis(forward, prior, widest, max_rank)
+    else:
+        family = PosteriorFamily(forward, prior, noise, residual, max_rank)
+        choice = rules.choose(family, choice)
+        basis = family.basis_for(choice.alpha)
+    result = Posterior(basis, noise, residual, choice, tolerance, max_iterations)
+    if not choice.alpha:
+        _check_misfit(basis, result.misfit)
+    return result
 
 
 class Posterior(GaussianMeasure):
@@ -71,8 +87,8 @@ class Posterior(GaussianMeasure):
     ----------
     mean
         The posterior mean.
-    alpha
-        The regularisation used.
+    alpha, choice
+        The regularisation used, and how it was chosen.
     iterations
         The conjugate-gradient iterations that finished the mean.
     misfit
@@ -81,26 +97,73 @@ class Posterior(GaussianMeasure):
     """
 
     def __init__(
-        self, basis: KrylovBasis, data: Block, alpha: float, tolerance: float, max_iterations: int
+        self,
+        basis: KrylovBasis,
+        noise: GaussianMeasure,
+        residual: Block,
+        choice: Choice,
+        tolerance: float,
+        max_iterations: int,
     ) -> None:
-        forward, prior = basis.forward, basis.prior
-        self.basis, self.alpha, self._tolerance = basis, alpha, tolerance
+        self.basis, self.choice, self.alpha = basis, choice, choice.alpha
+        self._noise, self._residual = noise, residual
+        self._tolerance, self._max_iterations = tolerance, max_iterations
         with Progress("Krylov basis") as progress:
-            # A column costs what a step of conjugate gradients costs, and they need 10 √strength.
-            while not basis.is_full and 20 * np.sqrt(max(basis.strength, 0)) > basis.rank:
+            while not basis.is_full and _is_worth_growing(basis):
                 basis.grow()
                 progress.advance(note=f"rank {basis.rank}")
-        if anywhere(prior.space.comm, prior.centre):
-            data = data - forward.apply(prior.centre)
-        weights, self.iterations = basis.solve(data, _MEAN_TOLERANCE, max_iterations)
-        shift = prior.covariance(forward.apply_transpose(weights))
-        super().__init__(prior.space, prior.centre + shift)
+        weights, self.iterations = basis.solve(residual, _MEAN_TOLERANCE, max_iterations)
+        super().__init__(basis.prior.space, basis.prior.centre + basis.gain(weights))
         self.misfit = float(basis.space.dots(weights, basis.noise.covariance(weights))[0])
 
     @property
     def rank(self) -> int:
         """The number of informed directions that the basis holds so far."""
         return self.basis.rank
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log density of the data under the model, with noise Σ + α I; to about 0.05."""
+        require_density(self._noise)
+        family, alphas = self._family(), np.array([self.alpha])
+        if not family.resolve(alphas, traces=True):
+            raise InputError("The data inform too many directions to find their evidence.")
+        return float(-family.deviances(alphas)[0] / 2)
+
+    def band(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of the credible interval at each node."""
+        return questions.band(self, level)
+
+    def functional(self, weight: Any) -> questions.Scalar:
+        """The distribution of ⟨weight, x⟩ for a field, or of B x for a model with one output."""
+        return questions.functional(self, weight, self.basis.forward.domain)
+
+    def predict(self, model: Map | None = None, *, noise: Any = None) -> questions.Prediction:
+        """The distribution of `model`(x), by default of K x; with `noise`, of new data.
+
+        `noise` takes the forms that `Problem` takes, or True for the problem's own.
+        """
+        noise = self._noise if noise is True else None if noise is False else noise
+        return questions.Prediction(self, model or self.basis.forward, noise)
+
+    def replicate(self, data: Iterable[Any]) -> list[Any]:
+        """The posterior mean for each of several other data sets; the covariance stays the same."""
+        basis, means = self.basis, []
+        predicted = basis.forward.apply(basis.prior.centre)
+        columns = (basis.space.read(item, f"data[{i}]") for i, item in enumerate(data))
+        for batch in batched(columns, WIDEST):
+            block = basis.prior.centre + self._gain(np.hstack(batch) - predicted, _REPEAT_TOLERANCE)
+            means += [self.space.write(column[:, None]) for column in block.T]
+        return means
+
+    def sweep(self, alphas: Any) -> "Sweep":
+        """The posteriors for many α, at little more than the cost of this one."""
+        return Sweep(self._family(), alphas, self._tolerance, self._max_iterations)
+
+    def _family(self) -> PosteriorFamily:
+        basis = self.basis.shifted(self.basis.noise, 0.0)  # a copy, so that draws stay the same
+        start = basis, self.alpha
+        return PosteriorFamily(basis.forward, basis.prior, self._noise, self._residual, start=start)
 
     def covariance(self, block: Block) -> Block:
         spread = self.basis.prior.covariance(block)
@@ -154,5 +217,84 @@ class Posterior(GaussianMeasure):
         return True
 
     def _gain(self, residuals: Block, tolerance: float) -> Block:
-        weights, _ = self.basis.solve(residuals, tolerance)
-        return self.basis.prior.covariance(self.basis.forward.apply_transpose(weights))
+        return self.basis.gain(self.basis.solve(residuals, tolerance, self._max_iterations)[0])
+
+
+class Sweep:
+    """Posteriors for many α from one Krylov basis, with `means` good to about four digits.
+
+    Attributes
+    ----------
+    alphas, means
+        Each α, and its posterior mean.
+    residuals, norms
+        For each, ‖y − K mean‖ and the norm of mean − x₀ in the prior's RKHS.
+    """
+
+    def __init__(
+        self, family: PosteriorFamily, alphas: Any, tolerance: float, max_iterations: int
+    ) -> None:
+        self.alphas = alphas = same_everywhere(family.space.comm, "alphas", alphas)
+        if alphas.ndim != 1 or not alphas.size or alphas.min() < 0:
+            raise InputError(f"alphas must be a list of numbers, none negative; got {alphas}.")
+        self._family, self._limits = family, (tolerance, max_iterations)
+        self._prior = prior = family.basis.prior
+        if not family.resolve(alphas, traces=False):
+            raise ConvergenceError(
+                f"The Krylov basis is full before alpha = {alphas.min():g} is resolved. "
+                "Leave out the smallest values, or call posterior for each."
+            )
+        shifts = family.basis.gains @ family.reduction.coordinates(alphas)
+        self.means = self._fields(prior.centre + shifts)
+        self.residuals = np.sqrt(family.residuals(alphas))
+        self.norms = np.sqrt(np.abs(family.norms(alphas)))
+
+    def at(self, alpha: float) -> Posterior:
+        """The whole posterior for one α."""
+        family, choice = self._family, Choice(checks.non_negative("alpha", alpha))
+        basis = family.basis_for(choice.alpha)
+        return Posterior(basis, family.noise, family.residual, choice, *self._limits)
+
+    def stds(self) -> list[Any]:
+        """The standard deviation for each α."""
+        sharpest = self.at(self.alphas.min())
+        if sharpest.exact_variance() is None:
+            return [self.at(alpha).std() for alpha in self.alphas]
+        explained = self._family.reduced(sharpest.basis, sharpest.alpha).explained(self.alphas)
+        return self._fields(np.sqrt(np.maximum(self._prior.variance[0] - explained, 0)))
+
+    def _fields(self, block: Block) -> list[Any]:
+        return [self._prior.space.write(column[:, None]) for column in block.T]
+
+
+def _is_worth_growing(basis: KrylovBasis) -> bool:
+    """Whether another block costs less than it saves in conjugate gradients for the mean.
+
+    A column costs what a step costs, and they need 10 √strength steps. The first blocks are
+    cheaper still, and the variance needs them anyway.
+    """
+    strength = max(basis.strength, 0)
+    return 20 * np.sqrt(strength) > basis.rank or (basis.rank < 128 and strength > 0.5)
+
+
+def _check_misfit(basis: KrylovBasis, misfit: float) -> None:
+    """Warn if the misfit is far outside the χ² range that the stated noise allows."""
+    space = basis.space
+    if misfit > 1.2 * chdtri(space.size, 1e-4):
+        verdict = "small, or the model or the prior is wrong"
+    elif space.is_euclidean and misfit < 0.5 * chdtri(_least_freedom(basis), 1 - 1e-4):
+        verdict = "large"
+    else:
+        return
+    log.warning(
+        "The misfit is %.3g for %d data: the stated noise is too %s. feinv.tune can estimate it.",
+        misfit,
+        space.size,
+        verdict,
+    )
+
+
+def _least_freedom(basis: KrylovBasis) -> float:
+    """A cautious count of the noise's directions that the fit leaves in the residual."""
+    shares = 1 - basis.space.dots(basis.directions, basis.signals)
+    return np.sum(shares**2) + (basis.space.size - basis.rank) / (1 + max(basis.strength, 0))

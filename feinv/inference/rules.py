@@ -1,0 +1,192 @@
+"""Rules that choose α from the data, for any family of regularised solutions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from feinv.core import checks
+from feinv.core.errors import ConvergenceError
+from feinv.core.progress import log
+
+_PER_DECADE = 6
+_CHEAP_RANK = 96
+"""Below this rank a search goes on to smaller α, even if it has an optimum already."""
+
+
+class Family(ABC):
+    """Solutions for all α. H maps the data to their fit, and e is the data less the fit."""
+
+    @property
+    @abstractmethod
+    def rank(self) -> int:
+        """The number of directions found so far."""
+
+    @property
+    @abstractmethod
+    def limits(self) -> tuple[float, float]:
+        """The least and the greatest α worth trying."""
+
+    @abstractmethod
+    def resolve(self, alphas: np.ndarray, *, traces: bool) -> bool:
+        """Make the solutions accurate at these α, and traces too if asked; False if too costly."""
+
+    @abstractmethod
+    def residuals(self, alphas: np.ndarray) -> np.ndarray:
+        """‖e‖²."""
+
+    @abstractmethod
+    def norms(self, alphas: np.ndarray) -> np.ndarray:
+        """The squared norm that α penalises."""
+
+    @abstractmethod
+    def misfits(self, alphas: np.ndarray) -> np.ndarray:
+        """The squared size of e over the expected squared size of the noise."""
+
+    @abstractmethod
+    def absorbed(self, alphas: np.ndarray) -> np.ndarray:
+        """The share of the noise that H passes into the fit."""
+
+    @abstractmethod
+    def deviances(self, alphas: np.ndarray) -> np.ndarray:
+        """−2 log of the marginal likelihood."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An α, and the curve from which a rule chose it.
+
+    Attributes
+    ----------
+    rule
+        None if α was given, or is 0 by default; the curve is then empty.
+    is_interior
+        False if the rule has no optimum inside the range searched, and `alpha` is one of its ends.
+    alphas, criterion, residuals, norms
+        The values of α that were tried, and at each the rule's criterion, ‖y − K x‖ and the norm
+        that α penalises.
+    """
+
+    alpha: float
+    rule: str | None = None
+    is_interior: bool = True
+    alphas: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)
+    criterion: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)
+    residuals: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)
+    norms: np.ndarray = field(default_factory=lambda: np.zeros(0), repr=False)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A criterion as a function of α, and how to pick an index from its values on a grid."""
+
+    name: str
+    label: str
+    criterion: Callable[[Family, np.ndarray], np.ndarray]
+    pick: Callable[[np.ndarray], int | np.integer] = np.argmin
+    needs_traces: bool = False
+
+
+def _curvature(family: Family, alphas: np.ndarray, step: float = 0.05) -> np.ndarray:
+    """Of the curve (log ‖e‖, log ‖x‖), by central differences in log α."""
+    around = np.outer(np.exp([-step, 0, step]), alphas).ravel()
+    x, y = (np.log(f(around)).reshape(3, -1) / 2 for f in (family.residuals, family.norms))
+    (dx, ddx), (dy, ddy) = (((z[2] - z[0]) / 2, z[2] - 2 * z[1] + z[0]) for z in (x, y))
+    speed = np.hypot(dx, dy)
+    # Where the curve has all but stopped, its differences are rounding errors.
+    return np.where(speed > 1e-4 * step, (dx * ddy - dy * ddx) / speed**3, 0)
+
+
+def _corner(curvatures: np.ndarray) -> int:
+    """The sharpest bend of an L; without one, the end of the range."""
+    before, here, after = curvatures[:-2], curvatures[1:-1], curvatures[2:]
+    peaks = np.where((here >= before) & (here >= after) & (before * after != 0), here, 0)
+    if peaks.max() > 0:
+        return int(peaks.argmax()) + 1
+    return 0 if curvatures[0] >= curvatures[-1] else len(curvatures) - 1
+
+
+def _last_within_noise(misfits: np.ndarray) -> int:
+    return int(np.flatnonzero(misfits <= 1).max(initial=0))
+
+
+def _cross_validation(family: Family, alphas: np.ndarray) -> np.ndarray:
+    left = 1 - family.absorbed(alphas)
+    return np.where(left > 1e-9, family.misfits(alphas) / left**2, np.inf)
+
+
+RULES = {
+    rule.name: rule
+    for rule in (
+        Rule("residual", "‖y − K x‖² / α", lambda f, alphas: f.residuals(alphas) / alphas),
+        Rule("lcurve", "curvature", _curvature, _corner),
+        Rule("discrepancy", "misfit / noise", lambda f, a: f.misfits(a), _last_within_noise),
+        Rule("gcv", "cross-validation score", _cross_validation, needs_traces=True),
+        Rule("likelihood", "−2 log evidence", lambda f, a: f.deviances(a), needs_traces=True),
+    )
+}
+
+
+def named(name: str, value: str) -> Rule:
+    return RULES[checks.one_of(f"A rule for {name}", value, RULES)]
+
+
+def choose(family: Family, rule: Rule) -> Choice:
+    """The rule's α, with a line in the log."""
+    choice = search(family, rule)
+    if choice.is_interior:
+        log.info('The rule "%s" chose alpha = %.3g.', rule.name, choice.alpha)
+    else:
+        log.warning(
+            'The rule "%s" finds no interior optimum for alpha between %.3g and %.3g, and takes '
+            "the %s end. Plot the curve, try another rule, or give alpha.",
+            rule.name,
+            *choice.alphas[[0, -1]],
+            "lower" if choice.alpha == choice.alphas[0] else "upper",
+        )
+    return choice
+
+
+def search(family: Family, rule: Rule) -> Choice:
+    """Try smaller and smaller α, which cost more and more, until the optimum is well inside."""
+    least, top = family.limits
+    stride, margin = (10, 10) if rule.needs_traces else (100, 1e3)
+    alphas, lowest, best = np.zeros(0), top, 0
+    while lowest > least:
+        lowest = max(lowest / stride, least)
+        if not family.resolve(_grid(lowest, top, 1), traces=rule.needs_traces):
+            log.warning("The Krylov basis is full, so alpha stays above %.3g.", lowest)
+            break
+        alphas = _grid(lowest, top, _PER_DECADE)
+        if family.rank >= _CHEAP_RANK:
+            best = int(rule.pick(_values(family, rule, alphas)))
+            if best < len(alphas) - 1 and alphas[best] > margin * lowest:
+                break
+    if not len(alphas):
+        raise ConvergenceError(
+            f'The data inform too many directions for the rule "{rule.name}". '
+            'Give alpha, or take "discrepancy", which needs few of them.'
+        )
+    values = _values(family, rule, alphas)
+    best = int(rule.pick(values))
+    is_interior = 0 < best < len(alphas) - 1
+    alpha = _zoom(family, rule, alphas, best) if is_interior else alphas[best]
+    curve = np.sqrt(family.residuals(alphas)), np.sqrt(np.abs(family.norms(alphas)))
+    return Choice(float(alpha), rule.name, is_interior, alphas, values, *curve)
+
+
+def _zoom(family: Family, rule: Rule, alphas: np.ndarray, best: int) -> float:
+    for _ in range(5):
+        alphas = np.geomspace(alphas[best - 1], alphas[best + 1], 9)
+        best = int(np.clip(rule.pick(_values(family, rule, alphas)), 1, 7))
+    return alphas[best]
+
+
+def _values(family: Family, rule: Rule, alphas: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):  # data that the prior's mean fits exactly
+        return rule.criterion(family, alphas)
+
+
+def _grid(low: float, high: float, per_decade: int) -> np.ndarray:
+    return np.geomspace(low, high, max(3, 1 + round(per_decade * np.log10(high / low))))
