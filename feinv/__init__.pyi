@@ -15,6 +15,7 @@ from .forward.electrodes import eit_pattern as eit_pattern
 from .forward.fredholm import Fredholm as Fredholm
 from .forward.heat import Heat as Heat
 from .forward.level_set import LevelSet as LevelSet
+from .forward.pde import PDE as PDE
 from .forward.point_values import PointValues as PointValues
 from .forward.pointwise import Pointwise as Pointwise
 from .forward.radon import Radon as Radon
