@@ -20,6 +20,7 @@ from .forward.point_values import PointValues as PointValues
 from .forward.pointwise import Pointwise as Pointwise
 from .forward.radon import Radon as Radon
 from .forward.tank import tank as tank
+from .forward.transient import TransientPDE as TransientPDE
 from .forward.volterra import Volterra as Volterra
 from .inference.map_estimate import map_estimate as map_estimate
 from .inference.posterior import posterior as posterior
