@@ -3,6 +3,7 @@ from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import FeinvError as FeinvError
 from .core.errors import InputError as InputError
 from .core.vector_gaussian import Gaussian as Gaussian
+from .fem.dirichlet import Dirichlet as Dirichlet
 from .fem.images import from_image as from_image
 from .fem.images import to_image as to_image
 from .fem.points import evaluate as evaluate
