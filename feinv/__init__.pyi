@@ -8,6 +8,8 @@ from .fem.images import from_image as from_image
 from .fem.images import to_image as to_image
 from .fem.points import evaluate as evaluate
 from .fem.space import L2 as L2
+from .forward.averages import Averages as Averages
+from .forward.averages import Component as Component
 from .forward.beams import cone_beam as cone_beam
 from .forward.beams import fan_beam as fan_beam
 from .forward.beams import parallel_beam as parallel_beam
