@@ -61,6 +61,8 @@ class EIT(Map):
     ----------
     currents, measurements, withheld, background
         As used; the first three are arrays.
+    contacts
+        The space of the tₗ.
 
     Notes
     -----
@@ -86,9 +88,9 @@ class EIT(Map):
         if space.mesh.topology.dim < 2:
             raise InputError("EIT needs a 2D or 3D mesh; got an interval.")
         comm, facets = space.comm, electrode_facets(space.mesh, electrodes, labels)
-        self._contacts = Euclidean(len(facets), comm)
-        self._impedances = self._contacts.write(
-            self._contacts.read(contact_impedance, "contact_impedance")
+        self.contacts = Euclidean(len(facets), comm)
+        self._impedances = self.contacts.write(
+            self.contacts.read(contact_impedance, "contact_impedance")
         )
         checks.positive("contact_impedance", self._impedances.min())
         self.currents = _balanced(as_pattern(comm, "currents", currents, len(facets)))
@@ -109,7 +111,7 @@ class EIT(Map):
             raise InputError("No reading is left that depends on the conductivity; withhold fewer.")
         degree = checks.whole_number("degree", degree)
         self._model = model = ElectrodeModel(space, facets, drives, senses, degree)
-        domain = Product([space, self._contacts]) if estimate_contacts else space
+        domain = Product([space, self.contacts]) if estimate_contacts else space
         super().__init__(domain, Euclidean(len(i), comm))
         owned = self.codomain.owned
         left, right = drives.T[owned] @ model.drives, senses.T[owned] @ model.senses
@@ -146,7 +148,7 @@ class EIT(Map):
             field, contacts = solution.pull(total(self.domain.comm, self._readout.T @ block))
             if not isinstance(self.domain, Product):
                 return field
-            return np.vstack([field, (-contacts / impedances)[self._contacts.owned]])
+            return np.vstack([field, (-contacts / impedances)[self.contacts.owned]])
 
         data = self._readout @ solution.transfer + self._offset
         return data, Linear(self.domain, self.codomain, action, transposed)
@@ -154,9 +156,9 @@ class EIT(Map):
     def _parts(self, block: Block) -> tuple[Block, np.ndarray]:
         """The conductivity, and all the exponents t."""
         if not isinstance(self.domain, Product):
-            return block, np.zeros((self._contacts.size, block.shape[1]))
+            return block, np.zeros((self.contacts.size, block.shape[1]))
         conductivity, exponents = self.domain.split(block)
-        return conductivity, self._contacts.gather(exponents)
+        return conductivity, self.contacts.gather(exponents)
 
     def _driven(self) -> np.ndarray:
         return (self.currents != 0).T @ (self.measurements != 0)
@@ -167,7 +169,7 @@ class EIT(Map):
         for _ in range(20):
             field = model.space.zeros() + conductivity
             solution = model.solve(field, self._impedances)
-            slope = self._readout @ solution.push(-field, np.zeros((self._contacts.size, 1)))
+            slope = self._readout @ solution.push(-field, np.zeros((self.contacts.size, 1)))
             misfit = readings - self._readout @ solution.transfer
             change = float(dots(slope, misfit)[0] / dots(slope, slope)[0])
             if change <= -1:

@@ -1,0 +1,65 @@
+"""The open EIT data of the University of Eastern Finland, and their challenge's score."""
+
+import os
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from feinv.core import checks
+from feinv.core.errors import InputError
+from feinv.core.parallel import together
+from feinv.forward.eit_difference import EITReadings
+from feinv.io.tables import read_array
+
+_FORMATS = {
+    ("Inj", "Mpat", "Uel"): {"coverage": 0.5},
+    ("Injref", "Mpat", "Uelref"): {"coverage": 0.5},
+    ("CurrentPattern", "MeasPattern", "Uel"): {"coverage": 0.45, "clockwise": True},
+}
+"""The names of the currents, measurements and voltages, and the layout of that tank."""
+
+
+def read_eit(path: str | os.PathLike, comm: MPI.Intracomm = MPI.COMM_WORLD) -> EITReadings:
+    """A ``.mat`` file of the Kuopio Tomography Challenge 2023, or of the KIT4 tank. Collective."""
+    with together(comm, f"Reading {path}"):
+        readings = _read(path) if comm.rank == 0 else None
+    return comm.bcast(readings)
+
+
+def _read(path: str | os.PathLike) -> EITReadings:
+    for names, layout in _FORMATS.items():
+        try:
+            currents, measurements, voltages = (read_array(path, name) for name in names)
+        except InputError as error:
+            reason = error
+            continue
+        shape = currents.shape[-1], measurements.shape[-1]
+        if voltages.shape not in (shape[::-1], (np.prod(shape),)):
+            raise InputError(
+                f"{path} has {shape[0]} injections and {shape[1]} measurements, "
+                f"but voltages of shape {voltages.shape}."
+            )
+        # Both formats run through the measurements first, in MATLAB's order.
+        voltages = voltages.T.reshape(shape)
+        currents[:, np.isnan(currents).any(axis=0) & np.isnan(voltages).all(axis=1)] = 0
+        return EITReadings(currents, measurements, voltages, layout)
+    raise InputError(f"Expected EIT data in the format of KTC2023 or KIT4. {reason}")
+
+
+def ktc_score(truth: Any, segmentation: Any) -> float:
+    """The challenge's score of a 256×256 image of 0 (water), 1 (resistive) and 2 (conductive).
+
+    It is the structural similarity of the masks of a class, in a Gaussian window of 80 pixels,
+    averaged over the pixels and the classes 1 and 2. A perfect image scores 1.
+    """
+    images = checks.finite_array("truth", truth), checks.finite_array("segmentation", segmentation)
+    if any(image.shape != (256, 256) for image in images):
+        raise InputError(f"The score needs two 256×256 images; got {[i.shape for i in images]}.")
+    distances = np.abs(np.arange(256) - np.arange(256)[:, None])
+    window = np.exp(-((distances / 80) ** 2) / 2) * (distances <= 160)
+    window /= window.sum(axis=1, keepdims=True)
+    x, y = (np.array([image == 1, image == 2]) for image in images)
+    a, b, both = (window @ mask @ window.T for mask in (x, y, x & y))
+    means = (2 * a * b + 1e-4) / (a**2 + b**2 + 1e-4)
+    return float(np.mean(means * (2 * (both - a * b) + 9e-4) / (a - a**2 + b - b**2 + 9e-4)))
