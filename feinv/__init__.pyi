@@ -14,6 +14,8 @@ from .forward.beams import cone_beam as cone_beam
 from .forward.beams import fan_beam as fan_beam
 from .forward.beams import parallel_beam as parallel_beam
 from .forward.eit import EIT as EIT
+from .forward.eit_difference import EITReadings as EITReadings
+from .forward.eit_difference import eit_difference as eit_difference
 from .forward.electrodes import eit_pattern as eit_pattern
 from .forward.fredholm import Fredholm as Fredholm
 from .forward.heat import Heat as Heat
