@@ -102,6 +102,8 @@ class _Groups:
 def _parse(path: Path) -> meshio.Mesh:
     if not path.is_file():
         raise InputError(f"There is no mesh file {path}.")
+    if not path.stat().st_size:
+        raise InputError(f"The mesh file {path} is empty.")
     said = io.StringIO()  # meshio prints its complaints, and then exits or carries on
     try:
         with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
@@ -111,7 +113,7 @@ def _parse(path: Path) -> meshio.Mesh:
             return source
         cause = "it is cut short"
     except SystemExit:
-        cause = " ".join(said.getvalue().split()).rstrip(".")
+        cause = " ".join(said.getvalue().split()).removeprefix("Error: ").rstrip(".")
     except Exception as error:
         cause = f"it is damaged, or not in the format of its suffix ({error})"
         if "Incompatible cell data" in str(error):

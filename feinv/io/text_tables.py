@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from feinv.core.errors import InputError
 
@@ -18,6 +19,10 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", *"-–—?.", "--", "na", "n/a", "n.a.", "#n/a", "nan", "-nan", "null", "none"}
 _BLANK = re.compile(r"""[\s,;|"\x1a]*$""")
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%|//|!)+")  # but not a spreadsheet's #DIV/0!
+_WORD = re.compile(
+    r"(?![+-]?inf(inity)?$|#\w+.*[!?]$)(?![-+(]?[.,]?\d)(?!.*[\s\d.,]\d+$).", re.I
+)
+_REMARK = re.compile(r".*[:=]|(grand )?totals?|sum|mean|average", re.I)
 _SAMPLE = 400
 
 
@@ -31,9 +36,9 @@ class Columns:
 
 
 def read_text(path: Path, after: str | None, decimal: str | None) -> Columns:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    text = re.sub(r"[dD](?<=\d.)(?=[+-]\d)", "e", text.replace("−", "-").replace("\xa0", " "))
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if not _BLANK.match(line)]
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = re.sub(r"[dD](?<=\d.)(?=[+-]\d)", "e", text.replace("−", "-"))
+    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not _BLANK.match(line)]
     if after is not None:
         lines = _block_after(lines, after, path)
     content = [entry for entry in lines if not _COMMENT.match(entry[1])]
@@ -58,7 +63,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    line = line.strip().replace("\t", " ") if separator == " " else line
+    line = re.sub(r"(?<!\d)\xa0|\xa0(?!\d)|\t", " ", line.strip()) if separator == " " else line
     cells = next(
         csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), []
     )
@@ -89,6 +94,8 @@ def _separator(sample: list[str], decimal: str | None, path: Path) -> str:
 
     pairs = [line for line in sample if "," in line and _is_number(line.strip())]
     best = max(",;\t| " if decimal != "," else ";\t| ,", key=digits)
+    if digits(";") and 2 * sum(";" in line for line in sample) > len(sample) and not pairs:
+        return ";" if best == " " else best  # the spaces of 1 234,5 separate nothing
     if best == "," and decimal is None and pairs and digits(";") == digits(","):
         # 1,5 is one number or two, and only a header can tell.
         if _is_number(sample[0].strip()):
@@ -120,35 +127,45 @@ class _Shape:
         numeric = [i for i, c in enumerate(given) if c and 2 * sum(map(_is_number, c)) >= len(c)]
         return cls(separator, width, numeric or list(range(width)))
 
-    def is_row(self, line: str) -> bool:
-        """Whether a line is meant as data, even if it has a fault; titles begin with a word."""
+    def kind(self, line: str) -> str:
+        """A "row" of data, sound or not; a "header"; "mixed", which may be either; or "text"."""
         cells = _split(line, self.separator)
         mine = [cells[i] for i in self.numeric if i < len(cells)]
-        given = [cell for cell in mine if cell.lower() not in _MISSING]
-        if not given:
-            return any(mine) and len(cells) >= self.width
-        numbers = sum(map(_is_number, given))
-        if numbers == len(given):
-            return True
-        is_misprint = re.fullmatch(r"[^a-zA-Z]*[a-zA-Z]?[^a-zA-Z]*", given[0]) and re.search(
-            r"\d.|.\d", given[0]
-        )
-        return (
-            bool(is_misprint or _is_number(given[0]))
-            and (numbers > 0 or len(given[0]) > 2)
-            and len(cells) == self.width
-        )
+        words = [bool(_WORD.match(cell)) and cell.lower() not in _MISSING for cell in mine]
+        if not mine or _REMARK.fullmatch(cells[0]):
+            return "text"
+        if len(cells) < self.width:
+            return "row" if all(map(_is_number, filter(None, mine))) and any(mine) else "text"
+        if all(word or cell == "-" for word, cell in zip(words[1:], mine[1:], strict=True)) and (
+            words[0] or mine[0] == "-" or (not mine[0] and len(mine) > 1)
+        ):
+            return "header"
+        if words[0] or not any(mine):
+            return "mixed" if not any(words) or any(map(_is_number, mine)) else "text"
+        return "row"
 
     def bounds(self, content: list[tuple[int, str]]) -> tuple[int, int]:
-        def is_full_row(index: int) -> bool:
-            line = content[index][1]
-            return len(_split(line, self.separator)) >= self.width and self.is_row(line)
+        """The first and last row. A faulty row must not pass for a title or a footer."""
 
-        first = next(filter(is_full_row, range(len(content))), 0)
-        while first and self.is_row(content[first - 1][1]):
+        def kind(index: int) -> str:
+            return self.kind(content[index][1]) if 0 <= index < len(content) else "text"
+
+        def is_sound(index: int) -> bool:
+            cells = _split(content[index][1], self.separator)
+            is_full = len(cells) >= self.width and all(_is_number(cells[i]) for i in self.numeric)
+            return is_full and kind(index) == "row"
+
+        everything = range(len(content))
+        rows = (i for i in everything if kind(i) == "row")
+        first = start = next(itertools.chain(filter(is_sound, everything), rows), 0)
+        while kind(first - 1) in ("row", "mixed"):
             first -= 1
-        backwards = range(len(content) - 1, first, -1)
-        return first, next((i for i in backwards if self.is_row(content[i][1])), first)
+        while first < start and kind(first) == "mixed" and kind(first - 1) != "header":
+            first += 1
+        last = next((i for i in reversed(everything) if kind(i) == "row"), start)
+        while kind(last + 1) == "mixed":
+            last += 1
+        return first, last
 
     def header(self, above: list[tuple[int, str]]) -> list[list[str]]:
         """Up to two lines, such as names and units, that have a word for every column."""
@@ -215,7 +232,7 @@ class _Body:
         number, line = self.lines[row]
         cells, shape = _split(line, self.shape.separator), self.shape
         place = f"{self.path}, line {number}"
-        if not shape.is_row(line) and not any(map(_is_number, cells)) and shape.width > 1:
+        if shape.kind(line) in ("text", "header") and not any(map(_is_number, cells)):
             raise InputError(
                 f"{place}: {line.strip()[:40]!r} is not a row of numbers. If the file has several "
                 "tables, set `after` to the title of the one to read."
