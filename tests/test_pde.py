@@ -113,8 +113,8 @@ def test_a_few_numbers_as_the_unknown():
 
 def test_experiments_share_one_factorisation(monkeypatch):
     V, made = square(4), []
-    original = cholesky.Cholesky
-    monkeypatch.setattr(cholesky, "Cholesky", lambda *a: made.append(1) or original(*a))
+    original = pattern.DirectSolver
+    monkeypatch.setattr(pattern, "DirectSolver", lambda *a: made.append(1) or original(*a))
     bcs = [[feinv.Dirichlet(level)] for level in (0.0, 1.0, 2.0)]
     model = feinv.PointValues(V, [(0.5, 0.5), (0, 0)]) @ feinv.PDE(diffusion, V, V, bcs)
     values, derivative = model.linearise(model.domain.zeros())

@@ -3,22 +3,21 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 from petsc4py import PETSc
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from feinv.core import cholesky, petsc
+from feinv.core import petsc
 from feinv.core.errors import ConvergenceError, InputError
 from feinv.core.layout import Block, Layout
 from feinv.core.matrix import Matrix
 from feinv.core.operator import Action
 from feinv.core.parallel import anywhere, total
 from feinv.core.random import Random
-from feinv.core.solver import PetscSolver, SharedFactor
+from feinv.core.solver import DirectSolver, PetscSolver
+from feinv.core.subdomain import Subdomain
 
 _SMALL_FACTOR = 1_000_000
 """Up to so many entries, SuperLU on each rank is quicker than MUMPS across them."""
@@ -39,9 +38,15 @@ class Pattern(Matrix):
     def filled(self, values: np.ndarray) -> "Pattern":
         """A new matrix with a value for each place. It shares the pattern and costs no sorting."""
         matrix = copy.copy(self)
-        matrix.values, matrix._local = values, copy.copy(self._local)
-        matrix._local.data = values[self._order]
+        matrix.values, matrix._local = values, _refilled(self._local, values[self._order])
         return matrix
+
+    def within(self, chosen: Block) -> np.ndarray:
+        """Whether the row and the column of each place are both among the chosen ones."""
+        local, inside = self._local, np.empty(len(self._order), dtype=bool)
+        rows = self._row_exchange.fetch(chosen)[:, 0].repeat(np.diff(local.indptr))
+        inside[self._order] = rows * self._column_exchange.fetch(chosen)[local.indices, 0]
+        return inside
 
 
 @dataclass(frozen=True)
@@ -64,12 +69,15 @@ class Factoriser:
         self._space, self._name, self.free = space, name, free
         self._probe = free * (0.5 + Random("probe").uniform(space.indices.astype(np.uint64), [0]))
         self._last: tuple[Pattern, Inverse] | None = None
-        self._analysis: Any = None
-        if space.size <= cholesky.MOST_ROWS:
-            self._analyse(pattern)
-        self._entries = (
-            pattern.count if self._analysis is None else int(self._analysis.counts.sum())
-        )
+        self._route(pattern)
+        labels = self._owned(np.arange(1.0, len(self._columns) + 1))
+        self._subdomain = subdomain = Subdomain(self._distributed(labels))
+        self._entries = pattern.count
+        if subdomain.fits:
+            self._order = subdomain.matrix.data.astype(np.int32) - 1
+            self._entries += int(total(space.comm, subdomain.analysis.counts.sum()))
+        options = [key for key in petsc.user_options(name) if "_snes_" not in key]
+        self._is_ours = subdomain.fits and not options
 
     def __call__(self, matrix: Pattern) -> Inverse:
         """The inverse, which takes and gives zeros in the fixed rows. Raises if it is singular."""
@@ -78,19 +86,19 @@ class Factoriser:
             self._last = matrix, self._invert(matrix)
         return self._last[1]
 
-    def _analyse(self, pattern: Pattern) -> None:
-        """Find where each rank's entries fall in the whole matrix, and a fill-reducing order."""
-        space, n = self._space, self._space.size
-        self._shares = Layout(space.comm, len(pattern.places[0]))
-        i, j = map(self._shares.gather, pattern.places)
-        free = space.gather(self.free)[:, 0] > 0
-        self._kept = free[i] & free[j]
-        codes = np.concatenate([(i * n + j)[self._kept], np.arange(n) * (n + 1)])
+    def _route(self, pattern: Pattern) -> None:
+        """Find where each entry falls in its owner's rows. Fixed rows become the identity's."""
+        space, n, (i, j) = self._space, self._space.size, pattern.places
+        kept = pattern.within(self.free)
+        owned = zip(space.starts[:-1], space.starts[1:], strict=True)
+        self._routes = [np.flatnonzero(kept & (start <= i) & (i < stop)) for start, stop in owned]
+        codes = space.comm.alltoall([i[route] * n + j[route] for route in self._routes])
+        codes = np.concatenate([*codes, space.indices * (n + 1)])
         codes, self._targets = np.unique(codes, return_inverse=True)
-        self._units = 1.0 - free
-        starts = np.searchsorted(codes, np.arange(n + 1) * n)
-        self._whole = sparse.csr_array((np.ones(len(codes)), codes % n, starts), (n, n))
-        self._analysis = cholesky.analyse(self._whole)
+        self._columns = (codes % n).astype(np.int32)
+        self._starts = np.searchsorted(
+            codes, (space.owned.start + np.arange(space.local_size + 1)) * n
+        )
 
     def _invert(self, matrix: Pattern) -> Inverse:
         comm, free, probe = self._space.comm, self.free, self._probe
@@ -98,10 +106,12 @@ class Factoriser:
         if not anywhere(comm, sizes < np.finfo(float).tiny * free):
             image = free * matrix.apply(probe)
             asymmetry = np.abs(image - free * matrix.apply_transpose(probe))
-            attempts: list[Callable[[], tuple[Action, Action]]] = [lambda: self._lu(matrix)]
+            attempts: list[Callable[[], tuple[Action, Action]]] = [
+                lambda: self._lu(self._summed(matrix, 1.0))
+            ]
             if not anywhere(comm, asymmetry > 1e-13 * sizes):
                 sign = -1.0 if total(comm, np.vdot(probe, image)) < 0 else 1.0
-                attempts.insert(0, lambda: self._definite(matrix, sign))
+                attempts.insert(0, lambda: self._definite(self._summed(matrix, sign), sign))
             for attempt in attempts:
                 try:
                     solve, transposed = attempt()
@@ -120,52 +130,58 @@ class Factoriser:
         free = self.free
         return lambda block: solve(free * block)
 
-    def _definite(self, matrix: Pattern, sign: float) -> tuple[Action, Action]:
-        if self._is_shared:
+    def _definite(self, values: np.ndarray, sign: float) -> tuple[Action, Action]:
+        if self._is_ours:
+            subdomain = copy.copy(self._subdomain)
+            subdomain.matrix = _refilled(subdomain.matrix, sign * values[self._order])
             try:
                 with np.errstate(all="ignore"):
-                    factor = cholesky.Cholesky(self._gathered(sign * matrix.values), self._analysis)
+                    solve = DirectSolver(subdomain).solve
             except InputError:
                 raise _NoFactor from None
-            solve = SharedFactor(matrix, factor).solve
         else:
-            spread = self._constrained(sign * matrix)
-            if anywhere(self._space.comm, spread.diagonal <= 0):
+            matrix = self._distributed(self._owned(sign * values))
+            if anywhere(self._space.comm, matrix.diagonal <= 0):
                 raise _NoFactor
-            solve = PetscSolver(spread, self._name, direct=self._analysis is not None).solve
+            solve = PetscSolver(matrix, self._name, direct=self._subdomain.fits).solve
         signed = solve if sign > 0 else lambda block: -solve(block)
         return signed, signed
 
-    def _lu(self, matrix: Pattern) -> tuple[Action, Action]:
-        if not self._is_shared or self._entries > _SMALL_FACTOR:
-            solver = _PetscLU(self._constrained(matrix), self._name)
+    def _lu(self, values: np.ndarray) -> tuple[Action, Action]:
+        space, rows = self._space, self._owned(values)
+        if not self._is_ours or self._entries > _SMALL_FACTOR:
+            solver = _PetscLU(self._distributed(rows), self._name)
             return solver.solve, lambda block: solver.solve(block, transposed=True)
         try:
-            factor = splu(self._gathered(matrix.values).T)
+            factor = splu(sparse.vstack(space.comm.allgather(rows), format="csr").T)
         except RuntimeError:
             raise _NoFactor from None
-        space = self._space
 
         def action(mode: str) -> Action:
-            return lambda x: space.to_rows(factor.solve(space.to_columns(x), mode), x.shape[1])
+            return lambda block: factor.solve(space.gather(block), mode)[space.owned].copy()
 
         return action("T"), action("N")
 
-    @cached_property
-    def _is_shared(self) -> bool:
-        options = [key for key in petsc.user_options(self._name) if "_snes_" not in key]
-        return self._analysis is not None and not options
+    def _summed(self, matrix: Pattern, unit: float) -> np.ndarray:
+        """The values in this rank's own rows, with `unit` on the diagonal of the fixed ones."""
+        received = self._space.comm.alltoall([matrix.values[route] for route in self._routes])
+        return np.bincount(
+            self._targets, np.concatenate([*received, unit * (1 - self.free[:, 0])])
+        ).astype(float, copy=False)
 
-    def _gathered(self, values: np.ndarray) -> sparse.csr_array:
-        whole = copy.copy(self._whole)
-        entries = np.concatenate([self._shares.gather(values)[self._kept], self._units])
-        whole.data = np.bincount(self._targets, entries)
-        return whole
+    def _owned(self, values: np.ndarray) -> sparse.csr_array:
+        shape = self._space.local_size, self._space.size
+        return sparse.csr_array((values, self._columns, self._starts), shape)
 
-    def _constrained(self, matrix: Matrix) -> Matrix:
-        return matrix.scaled(self.free, self.free) + Matrix.from_diagonal(
-            self._space, 1 - self.free
-        )
+    def _distributed(self, rows: sparse.csr_array) -> Matrix:
+        space, part = self._space, rows.tocoo()
+        return Matrix.from_entries(space, space, part.data, part.row + space.owned.start, part.col)
+
+
+def _refilled(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    result = copy.copy(matrix)
+    result.data = values
+    return result
 
 
 class _NoFactor(Exception):
