@@ -7,9 +7,11 @@ import numpy as np
 from feinv.core import checks
 from feinv.core.errors import InputError
 from feinv.core.gaussian import GaussianMeasure, White
+from feinv.core.independent import Independent
+from feinv.core.joint import Flat, Joint
 from feinv.core.model import NoiseModel, Prior
 from feinv.core.operator import Map
-from feinv.core.space import Euclidean, Space, same_everywhere
+from feinv.core.space import Euclidean, Product, Space, same_everywhere
 from feinv.core.vector_gaussian import Gaussian
 
 
@@ -26,10 +28,11 @@ class Problem:
         A standard deviation (for function data, the covariance is noise² I in L²), an array of
         them, a covariance matrix, a Gaussian of zero mean, or a non-Gaussian noise model.
     prior
-        What is known of x beforehand.
+        What is known of x beforehand. If x has several parts, such as a field and nuisance
+        parameters, a list with a prior or None for each.
     """
 
-    def __init__(self, forward: Map, data: Any, noise: Any, prior: Prior | None = None) -> None:
+    def __init__(self, forward: Map, data: Any, noise: Any, prior: Any = None) -> None:
         if not isinstance(forward, Map):
             raise InputError(f"forward must be a feinv model; got a {type(forward).__name__}.")
         space = forward.codomain
@@ -39,15 +42,29 @@ class Problem:
         self.data = space.read(data, "data")
         self.noise = as_noise(space, noise)
         if isinstance(self.noise, NoiseModel):
-            self.noise.check(space, self.data)
-        if prior is not None:
-            if not isinstance(prior, Prior):
-                raise InputError(f"prior must be a feinv prior; got a {type(prior).__name__}.")
-            forward.domain.require(
-                (prior := _moved(prior, forward.domain)).space,
-                "The prior must be on the space that the forward model acts on",
+            self.noise.misfit(space, self.data)  # refuses impossible data
+        self.prior = None if prior is None else as_prior(forward.domain, prior)
+
+
+def as_prior(space: Space, prior: Any) -> Prior:
+    """The prior on `space`, from any of the forms that `Problem` takes."""
+    if isinstance(prior, list | tuple):
+        if not isinstance(space, Product) or len(prior) != len(space.parts):
+            raise InputError(
+                f"A list of {len(prior)} priors needs a model whose unknown has as many parts; "
+                f"this one acts on {space}."
             )
-        self.prior = prior
+        parts: list[Any] = [
+            Flat(part) if given is None else as_prior(part, given)
+            for part, given in zip(space.parts, prior, strict=True)
+        ]
+        is_gaussian = all(isinstance(part, GaussianMeasure) for part in parts)
+        return Independent(parts) if is_gaussian else Joint(parts)
+    if not isinstance(prior, Prior):
+        raise InputError(f"prior must be a feinv prior; got a {type(prior).__name__}.")
+    prior = _moved(prior, space)
+    space.require(prior.space, "The prior must be on the space that the forward model acts on")
+    return prior
 
 
 def as_noise(space: Space, noise: Any) -> GaussianMeasure | NoiseModel:
