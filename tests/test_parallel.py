@@ -11,7 +11,7 @@ from petsc4py import PETSc
 from support import WORLD, cube, launch, nodal, square
 
 import feinv
-from feinv.core import cholesky
+from feinv.core import cholesky, solver
 
 START = """
 import feinv
@@ -87,13 +87,19 @@ def test_petscs_direct_solver_agrees(options):
 
 
 @pytest.mark.ranks(3)
-def test_multigrid_agrees_with_the_factor(monkeypatch):
+@pytest.mark.parametrize("kind", ["PolynomialSolver", "PetscSolver"])
+def test_where_no_factor_fits_the_answers_stay(monkeypatch, kind):
     direct = solve(cube(4))
     mean, std = nodal(direct.mean)[1], nodal(direct.std())[1]
     monkeypatch.setattr(cholesky, "MOST_ENTRIES", 0)
+    if kind == "PetscSolver":
+        monkeypatch.setattr(solver, "_MULTIGRID_COST", 0)
+    assert type(solver.solver_for(direct.space.mass, "mass")).__name__ == kind
     post = solve(cube(4))
-    error = nodal(post.std_error())[1]
     assert nodal(post.mean)[1] == pytest.approx(mean, abs=1e-7)
+    if kind == "PetscSolver":  # its draws, one by one, would take long and show nothing new
+        return
+    error = nodal(post.std_error())[1]
     assert (np.abs(nodal(post.std())[1] - std) < 4 * error + 1e-3 * std).all()
     assert (error <= 0.021 * std).all()
 

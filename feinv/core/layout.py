@@ -3,7 +3,7 @@
 import numpy as np
 from mpi4py import MPI
 
-from feinv.core.parallel import lasting
+from feinv.core.parallel import anywhere, lasting
 
 type Block = np.ndarray
 """k vectors in one C-ordered array of shape (rows of this rank, k). One vector has k = 1."""
@@ -45,41 +45,68 @@ class Layout:
 
 
 class Exchange:
-    """Brings each rank the rows that it names, in ascending order, and returns sums to owners."""
+    """Brings each rank the rows that it names, in ascending order, and returns sums to owners.
+
+    Attributes
+    ----------
+    own
+        Where, among the named rows, are those that this rank owns.
+    """
 
     def __init__(self, layout: Layout, wanted: np.ndarray) -> None:
-        self._layout = layout
-        cuts = np.searchsorted(wanted, layout.starts)
-        requests = layout.comm.alltoall(np.split(wanted, cuts[1:-1]))
-        self._wanted_counts = np.diff(cuts)
+        self._comm, self._local_size, self._size = layout.comm, layout.local_size, len(wanted)
+        rank, cuts = layout.comm.rank, np.searchsorted(wanted, layout.starts)
+        self.own = slice(cuts[rank], cuts[rank + 1])
+        self._kept = _as_slice(wanted[self.own] - layout.owned.start)
+        requests = np.split(wanted, cuts[1:-1])
+        requests[rank] = wanted[:0]
+        self._wanted = np.array([[len(rows) for rows in requests], cuts[:-1]])  # counts and starts
+        requests = layout.comm.alltoall(requests)
         self._served_counts = np.array([len(rows) for rows in requests])
-        self._served = [_as_slice(rows - layout.owned.start) for rows in requests]
-        only_own = len(wanted) == layout.local_size == self._wanted_counts[layout.comm.rank]
-        self._nothing_moves = all(layout.comm.allgather(only_own))
+        self._served = [_as_slice(rows - layout.owned.start) for rows in requests if len(rows)]
+        self._keeps_all = cuts[rank + 1] - cuts[rank] == layout.local_size
+        self._rows_travel = anywhere(layout.comm, self._served_counts)
 
     def fetch(self, block: Block) -> np.ndarray:
-        if self._nothing_moves:
-            return block
-        sent = np.concatenate([block[rows] for rows in self._served])
-        return self._swap(sent, self._served_counts, self._wanted_counts)
+        if self._keeps_all and self._size == self._local_size:
+            rows = block
+        else:
+            rows = np.empty((self._size, block.shape[1]), dtype=block.dtype)
+            rows[self.own] = block[self._kept]
+        self._send(block, rows)
+        return rows
+
+    def complete(self, rows: np.ndarray) -> None:
+        """`fetch` in place, for named rows that include all owned ones and hold their values."""
+        self._send(rows[self.own], rows)
 
     def add(self, rows: np.ndarray) -> Block:
         """The transpose of `fetch`: each owner gets the sum of all ranks' values."""
-        if self._nothing_moves:
-            return rows
-        received = self._swap(rows, self._wanted_counts, self._served_counts)
-        block = np.zeros((self._layout.local_size, rows.shape[1]), dtype=rows.dtype)
-        pieces = np.split(received, np.cumsum(self._served_counts)[:-1])
-        for served, piece in zip(self._served, pieces, strict=True):
-            block[served] += piece
+        width = rows.shape[1]
+        if self._keeps_all:
+            block = rows[self.own].copy() if self._served else rows[self.own]
+        else:
+            block = np.zeros((self._local_size, width), dtype=rows.dtype)
+            block[self._kept] = rows[self.own]
+        if self._rows_travel:
+            received = np.empty((self._served_counts.sum(), width), dtype=rows.dtype)
+            sent = [np.ascontiguousarray(rows), tuple(self._wanted * width)]
+            self._comm.Alltoallv(sent, [received, self._served_counts * width])
+            ends = np.cumsum(self._served_counts[self._served_counts > 0])
+            for served, piece in zip(self._served, np.split(received, ends), strict=False):
+                block[served] += piece
         return block
 
-    def _swap(self, rows: np.ndarray, sent: np.ndarray, received: np.ndarray) -> np.ndarray:
-        width = rows.shape[1]
-        result = np.empty((received.sum(), width), dtype=rows.dtype)
-        outgoing = np.ascontiguousarray(rows), sent * width
-        self._layout.comm.Alltoallv(outgoing, (result, received * width))
-        return result
+    def _send(self, block: Block, rows: np.ndarray) -> None:
+        if self._rows_travel:
+            width = block.shape[1]
+            sent = np.concatenate(
+                [block[:0], *(block[served] for served in self._served)], axis=None
+            )
+            target = rows if self._wanted[0].any() else sent[:0].copy()
+            self._comm.Alltoallv(
+                [sent, self._served_counts * width], [target, tuple(self._wanted * width)]
+            )
 
 
 def _as_slice(rows: np.ndarray) -> np.ndarray | slice:

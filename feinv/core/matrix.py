@@ -21,13 +21,13 @@ class Matrix:
         self.rows, self.columns = rows, columns
         entries: tuple[Any, ...]
         if sparse.issparse(part) and part.format == "csr":  # kept in its order: sorting is slow
-            self._row_numbers, _ = _compact(np.flatnonzero(np.diff(part.indptr)), rows)
-            self._column_numbers, j = _compact(part.indices, columns)
+            self._row_numbers, _ = compact(np.flatnonzero(np.diff(part.indptr)), rows)
+            self._column_numbers, j = compact(part.indices, columns)
             entries = part.data, j, np.append(part.indptr[self._row_numbers], part.indptr[-1:])
         else:
             part = sparse.coo_array(part)
-            self._row_numbers, i = _compact(part.row, rows)
-            self._column_numbers, j = _compact(part.col, columns)
+            self._row_numbers, i = compact(part.row, rows)
+            self._column_numbers, j = compact(part.col, columns)
             entries = part.data, (i, j)
         shape = len(self._row_numbers), len(self._column_numbers)
         self._local = sparse.csr_array(entries, shape=shape, dtype=float)
@@ -112,7 +112,7 @@ class Matrix:
         return sum_of(self.rows.comm.allgather(self.part)).tocsr()
 
 
-def _compact(numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def compact(numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `layout` that are owned or among `numbers`, and each number's place in them."""
     is_used = np.zeros(layout.size, dtype=bool)
     is_used[numbers] = is_used[layout.owned] = True

@@ -12,6 +12,8 @@ from feinv.core.pencil import Pencil, Resolvent
 from feinv.core.selected_inverse import inverse_diagonal
 from feinv.core.solver import Solver, solver_for
 
+_SERIES_TOLERANCE = 1e-9
+
 
 class Powers:
     """Real powers of a positive definite pencil."""
@@ -54,7 +56,7 @@ class Powers:
         terms = list(zip(shifts, weights, strict=True))
         readout = readout.scaled(right=pencil.free)
         variance = inverse_diagonal(pencil.stiffness, pencil.mass, readout, order, terms)
-        return None if variance is None else (variance, error)
+        return None if variance is None else (variance, max(error, self._solver.accuracy))
 
     def _partial_fractions(self, power: float, order: int) -> tuple[np.ndarray, np.ndarray, float]:
         """λ^−power as Σ weight (λ + shift)^−order, and the relative error on the spectrum."""
@@ -69,14 +71,18 @@ class Powers:
         weights = (
             scipy.optimize.nnls(terms / sizes, np.ones(len(points)), maxiter=100 * count)[0] / sizes
         )
-        return shifts[weights > 0], weights[weights > 0], np.abs(terms @ weights - 1).max()
+        return (
+            shifts[weights > 0],
+            weights[weights > 0],
+            max(np.abs(terms @ weights - 1).max(), 10 * _SERIES_TOLERANCE),
+        )
 
     def _series(self, fraction: float) -> Series:
         if fraction not in self._fractions:
             tau = self._resolvent.tau
             high, low = (1 / (1 + tau * bound) for bound in self.spectrum)
             self._fractions[fraction] = Resolvent.fit(
-                [lambda x: x**-fraction], tau, low, high, 1e-9
+                [lambda x: x**-fraction], tau, low, high, _SERIES_TOLERANCE
             )
         return self._fractions[fraction]
 

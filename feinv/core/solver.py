@@ -9,13 +9,20 @@ from petsc4py import PETSc
 from scipy import sparse
 
 from feinv.core import petsc, sweeps
+from feinv.core.chebyshev import Series
 from feinv.core.cholesky import Cholesky, analyse, reordered
 from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
-from feinv.core.parallel import together
+from feinv.core.matrix_function import BalancedSeries
+from feinv.core.parallel import together, total
+from feinv.core.random import Random, scramble
 from feinv.core.subdomain import Subdomain
 
 type Task = Callable[[np.ndarray], np.ndarray]
+
+_MULTIGRID_COST = 600
+"""Of a solve, in products with a tile: multigrid treats the tile's columns one by one."""
+_LEAST_POLYNOMIAL_COST = 30
 
 
 class Solver(ABC):
@@ -24,6 +31,9 @@ class Solver(ABC):
     A solver may rearrange blocks to suit itself. To pay for that once in a chain of solves and
     products, write the chain with `invert` and `multiplier`, and hand it to `run`.
     """
+
+    accuracy = 1e-12
+    """The relative error to expect of a solution."""
 
     def solve(self, block: Block) -> Block:
         return self.run(self.invert, block)
@@ -46,14 +56,23 @@ class Solver(ABC):
 
 
 def solver_for(matrix: Matrix, name: str) -> Solver:
-    """A direct solver where the factor fits, and multigrid where it does not.
+    """The cheapest of a direct solver, a polynomial in the matrix, and multigrid.
 
     Any PETSc option for `name` hands the system to PETSc's own solvers, set up by those options.
     """
     subdomain = Subdomain(matrix)
-    if subdomain.fits and not petsc.user_options(name):
-        return DirectSolver(subdomain)
-    return PetscSolver(matrix, name, direct=subdomain.fits)
+    if petsc.user_options(name):
+        return PetscSolver(matrix, name, "cholesky" if subdomain.fits else "hypre")
+    # The cost of a solve with the best other method, in products with the matrix.
+    cost = _MULTIGRID_COST
+    if subdomain.fits:
+        factor, entries = total(
+            matrix.rows.comm, [subdomain.analysis.counts.sum(), subdomain.matrix.nnz]
+        )
+        cost = 2 * factor // max(entries, 1)
+    if cost > _LEAST_POLYNOMIAL_COST and (series := _inverse_series(matrix, cost)):
+        return PolynomialSolver(matrix, series)
+    return DirectSolver(subdomain) if subdomain.fits else PetscSolver(matrix, name, "hypre")
 
 
 class DirectSolver(Solver):
@@ -108,26 +127,40 @@ class DirectSolver(Solver):
         return sweeps.by_tiles(on_local_rows, block, len(leaving))
 
 
-class PetscSolver(Solver):
+class _Iterative(Solver):
+    """Works on blocks as they are."""
+
+    accuracy = 1e-9
+
+    def multiplier(self, matrix: Matrix) -> Task:
+        return matrix.apply
+
+    def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:
+        return task(block.copy())
+
+
+class PolynomialSolver(_Iterative):
+    """A fixed polynomial in a well-conditioned matrix, such as M + τS in 3D."""
+
+    def __init__(self, matrix: Matrix, inverse: Series) -> None:
+        self._inverse = BalancedSeries(matrix, inverse)
+
+    def invert(self, array: np.ndarray) -> np.ndarray:
+        array /= self._inverse.scale
+        return np.divide(self._inverse.apply(array), self._inverse.scale, out=array)
+
+
+class PetscSolver(_Iterative):
     """A distributed PETSc KSP: conjugate gradients with a MUMPS factor or hypre's multigrid."""
 
-    def __init__(self, matrix: Matrix, name: str, *, direct: bool) -> None:
+    def __init__(self, matrix: Matrix, name: str, preconditioner: str) -> None:
         self._name = name
-        self._matrix = petsc.assembled(matrix)
-        self._matrix.setOption(PETSc.Mat.Option.SPD, True)
-        self._ksp = ksp = PETSc.KSP().create(matrix.rows.comm)
-        ksp.setOperators(self._matrix)
-        ksp.setType("cg")
-        ksp.setTolerances(rtol=1e-11, atol=0, max_it=2000)
-        if direct:
-            ksp.pc.setType("cholesky")
-            ksp.pc.setFactorSolverType("mumps")
-        else:
-            ksp.pc.setType("jacobi" if name == "mass" else "hypre")
+        self._ksp = ksp = _conjugate_gradients(matrix, preconditioner, 1e-11, 2000)
+        ksp.pc.setFactorSolverType("mumps")
         petsc.apply_options(ksp, name)
 
     def invert(self, array: np.ndarray) -> np.ndarray:
-        solution, right = self._matrix.createVecs()
+        solution, right = self._ksp.getOperators()[0].createVecs()
         with petsc.destroying(solution, right), petsc.translated_errors(self._name):
             for column in array.T:
                 right.array[:] = column
@@ -136,8 +169,34 @@ class PetscSolver(Solver):
                 column[:] = solution.array_r
         return array
 
-    def multiplier(self, matrix: Matrix) -> Task:
-        return matrix.apply
 
-    def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:
-        return task(block.copy())
+def _conjugate_gradients(matrix: Matrix, preconditioner: str, rtol: float, steps: int) -> PETSc.KSP:
+    operator, ksp = petsc.assembled(matrix), PETSc.KSP().create(matrix.rows.comm)
+    with petsc.destroying(operator):  # the KSP keeps its own reference
+        operator.setOption(PETSc.Mat.Option.SPD, True)
+        ksp.setOperators(operator)
+    ksp.setType("cg")
+    ksp.setTolerances(rtol=rtol, atol=0, max_it=steps)
+    ksp.pc.setType(preconditioner)
+    return ksp
+
+
+def _inverse_series(matrix: Matrix, most_terms: int) -> Series | None:
+    """The series of 1/x on the spectrum of the balanced matrix, if it is that short.
+
+    A trial solve by conjugate gradients shows the ends of the spectrum.
+    """
+    ksp = _conjugate_gradients(matrix, "jacobi", 1e-8, most_terms)
+    operator = ksp.getOperators()[0]
+    solution, right = operator.createVecs()
+    with petsc.destroying(ksp, operator, solution, right):
+        ksp.setNormType(PETSc.KSP.NormType.NATURAL)
+        ksp.setComputeSingularValues(True)
+        noise = Random("spectrum").normal(scramble(matrix.rows.indices.astype(np.uint64)), [0])
+        right.array[:] = (noise * np.sqrt(np.abs(matrix.diagonal)))[:, 0]
+        ksp.solve(right, solution)
+        if ksp.getConvergedReason() <= 0:
+            return None
+        high, low = ksp.computeExtremeSingularValues()
+    series = Series.fit([np.reciprocal], 0.9 * low, 1.03 * high, tolerance=1e-10)
+    return series if len(series) <= most_terms else None

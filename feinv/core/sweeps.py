@@ -1,6 +1,6 @@
-"""The two hot loops behind sparse products and triangular solves with many columns.
+"""The hot loops behind sparse products and triangular solves with many columns.
 
-Both move whole rows of a *tile*, a C-ordered array whose width is a power of two, so that each
+They move whole rows of a *tile*, a C-ordered array whose width is a power of two, so that each
 matrix entry is read once for all columns.
 """
 
@@ -48,6 +48,13 @@ def add_transposed(matrix: sparse.csr_array, tile: np.ndarray, out: np.ndarray) 
     return out
 
 
+def recur(
+    matrix: sparse.csr_array, a: float, x: np.ndarray, b: float, y: np.ndarray, out: np.ndarray
+) -> None:
+    """out = a matrix @ x + b y − out, the step of a three-term recurrence."""
+    _recur(matrix.indptr, matrix.indices, matrix.data, a, x, b, y, out, (0,) * x.shape[1])
+
+
 def by_tiles(task: Callable[[np.ndarray], np.ndarray], array: np.ndarray, rows: int) -> np.ndarray:
     """Run `task` on each tile of the columns of `array`; it returns tiles of so many `rows`."""
     count = array.shape[1]
@@ -87,6 +94,21 @@ def _scatter(
         _copy_row(source, 0, x, row, lanes)
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             _add_row(out, columns[entry], source, 0, lanes, values[entry])
+
+
+@numba.njit(cache=True)
+def _recur(
+    starts: Any, columns: Any, values: Any, a: float, x: Any, b: float, y: Any, out: Any, lanes: Any
+) -> None:
+    total = numba.carray(_registers(lanes), (1, len(lanes)))
+    zero = np.zeros((1, len(lanes)))
+    for row in range(len(starts) - 1):
+        _copy_row(total, 0, zero, 0, lanes)
+        _add_row(total, 0, y, row, lanes, b)
+        _add_row(total, 0, out, row, lanes, -1.0)
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            _add_row(total, 0, x, columns[entry], lanes, a * values[entry])
+        _copy_row(out, row, total, 0, lanes)
 
 
 # numba does not turn a row into vector instructions by itself, and that is worth a factor of two.

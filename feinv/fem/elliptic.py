@@ -1,6 +1,5 @@
 """Assembles the operator δ − ∇·γ∇ with its boundary condition."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from feinv.core.layout import Exchange
 from feinv.core.parallel import anywhere, together
 from feinv.core.pencil import Pencil
 from feinv.fem.forms import assemble_matrix
+from feinv.fem.regions import Where, boundary_facets
 from feinv.fem.space import L2, Field
 
 BOUNDARIES = ("dirichlet", "neumann", "robin")
@@ -26,15 +26,15 @@ def elliptic_pencil(
     delta: Any = 0,
     robin: Any = 0,
     dirichlet: bool = False,
-    where: Callable[[np.ndarray], np.ndarray] | None = None,
+    where: Where | None = None,
 ) -> Pencil:
     """δ − ∇·γ∇ in the inner product of `space`, for UFL coefficients.
 
-    On the boundary facets whose vertices satisfy `where` (by default all), the solution is zero if
+    On the boundary facets chosen by `where` (by default all), the solution is zero if
     `dirichlet`, and obeys γ ∂u/∂n + robin u = 0 otherwise. On the rest no flux passes.
     """
     domain, facet_dim = space.mesh, space.mesh.topology.dim - 1
-    facets = _boundary_facets(space, where)
+    facets = boundary_facets(space, where)
     ds = ufl.Measure("ds", domain, subdomain_data=mesh.meshtags(domain, facet_dim, facets, 1))
     u, v = ufl.TrialFunction(space.V), ufl.TestFunction(space.V)
     form = space.weight * (ufl.inner(gamma * ufl.grad(u), ufl.grad(v)) + delta * u * v) * ufl.dx
@@ -90,19 +90,3 @@ def _require_definite(space: L2, matrices: np.ndarray, name: str) -> None:
         raise InputError(f"{name} must be a symmetric matrix.")
     if anywhere(space.comm, np.linalg.eigvalsh(matrices) <= 0):
         raise InputError(f"{name} must be a positive definite matrix.")
-
-
-def _boundary_facets(space: L2, where: Callable[[np.ndarray], np.ndarray] | None) -> np.ndarray:
-    topology = space.mesh.topology
-    topology.create_connectivity(topology.dim - 1, topology.dim)
-    topology.create_connectivity(topology.dim, topology.dim - 1)
-    facets = mesh.exterior_facet_indices(topology)
-    if where is not None:
-        topology.create_connectivity(topology.dim - 1, 0)
-        with together(space.comm, "Evaluating where"):
-            facets = np.intersect1d(
-                facets, mesh.locate_entities(space.mesh, topology.dim - 1, where)
-            )
-        if not anywhere(space.comm, len(facets)):
-            raise InputError("where selects no facet of the boundary.")
-    return facets

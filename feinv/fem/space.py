@@ -16,7 +16,8 @@ from feinv.core.chebyshev import Series
 from feinv.core.errors import InputError
 from feinv.core.layout import Block, Exchange
 from feinv.core.matrix import Matrix
-from feinv.core.parallel import largest, smallest, together
+from feinv.core.matrix_function import BalancedSeries
+from feinv.core.parallel import anywhere, largest, smallest, together
 from feinv.core.random import Random, scramble
 from feinv.core.solver import Solver, solver_for
 from feinv.core.space import Space
@@ -50,10 +51,13 @@ class L2(Space):
 
     def __eq__(self, other: object) -> bool:
         """Whether coefficients mean the same function in both; weights do not matter for that."""
-        return (
-            isinstance(other, L2)
-            and self.mesh is other.mesh
-            and self.V.ufl_element() == other.V.ufl_element()
+        if not isinstance(other, L2) or self.mesh is not other.mesh:
+            return False
+        if self.V.ufl_element() != other.V.ufl_element():
+            return False
+        # A collapsed subspace may number its unknowns in another way than a new space.
+        return self.V is other.V or not anywhere(
+            self.comm, self.cell_unknowns != other.cell_unknowns
         )
 
     def __repr__(self) -> str:
@@ -137,15 +141,12 @@ class L2(Space):
         return self._mass_solver.solve(block)
 
     def white_noise(self, random: Random, draws: Sequence[int]) -> Block:
-        scale, balanced, root = self._mass_root
-        return scale * root.spread(balanced.apply, random.normal(self.keys, draws))[0]
+        return self._mass_root.scale * self._mass_root.apply(random.normal(self.keys, draws))
 
     @cached_property
-    def _mass_root(self) -> tuple[Block, Matrix, Series]:
+    def _mass_root(self) -> BalancedSeries:
         """Scaled to a unit diagonal, M is so well conditioned that its root is a short series."""
-        scale = np.sqrt(self.mass.diagonal)
-        root = Series.fit([np.sqrt], *self.mass_spectrum, tolerance=1e-7)
-        return scale, self.mass.scaled(1 / scale, 1 / scale), root
+        return BalancedSeries(self.mass, Series.fit([np.sqrt], *self.mass_spectrum, tolerance=1e-7))
 
     def read(self, value: Field, name: str) -> Block:
         column = self.interpolate(value, name)

@@ -1,6 +1,6 @@
 """The heat equation, from the initial to a later temperature."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from dolfinx import fem
@@ -14,6 +14,7 @@ from feinv.core.parallel import total
 from feinv.core.pencil import Pencil, Resolvent
 from feinv.core.space import Product
 from feinv.fem.elliptic import BOUNDARIES, conductivity, elliptic_pencil
+from feinv.fem.regions import Where
 from feinv.fem.space import Field, scalar_space
 
 _WIDEST_RATIO = 30
@@ -38,8 +39,8 @@ class Heat(Operator):
     steps
         Reach each time in so many implicit Euler steps. By default time is not discretised.
     where
-        A function of x that is true on the part of the boundary where `boundary` holds; the rest
-        is insulated.
+        The part of the boundary where `boundary` holds, as a function of x that is true there or as
+        facet indices; the rest is insulated.
     tolerance
         The error, relative to the slowest mode at that time.
 
@@ -57,7 +58,7 @@ class Heat(Operator):
         steps: int | None = None,
         *,
         transfer: Field = 1.0,
-        where: Callable[[np.ndarray], np.ndarray] | None = None,
+        where: Where | None = None,
         tolerance: float = 1e-8,
     ) -> None:
         space = scalar_space(V, "Heat", continuous=True)

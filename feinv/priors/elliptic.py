@@ -77,8 +77,8 @@ class _PencilField(GaussianMeasure):
     def exact_variance(self) -> Block | None:
         if (result := self._powers.variance(self.power, self._readout)) is None:
             return None
-        self.variance_accuracy = max(result[1], GaussianMeasure.variance_accuracy)
-        return result[0]
+        variance, self.variance_accuracy = result
+        return variance
 
 
 class EllipticField(_PencilField):
