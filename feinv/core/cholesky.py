@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from hashlib import blake2b
 
+import numba
 import numpy as np
 from scipy import sparse
 from sksparse import camd, cholmod
@@ -62,25 +63,22 @@ def reordered(matrix: sparse.csr_array, order: np.ndarray) -> sparse.csr_array:
 
 
 class Cholesky:
-    """The elimination of the first `pivots` rows of a positive definite matrix, as L D Lᵀ.
-
-    Attributes
-    ----------
-    schur
-        The dense Schur complement on the other rows.
-    """
+    """The elimination of the first `pivots` rows of a positive definite matrix, as L D Lᵀ."""
 
     def __init__(self, matrix: sparse.csr_array, pivots: int) -> None:
-        factor = _factor(matrix) if matrix.shape[0] else sparse.csc_array((0, 0))
-        corner = factor[pivots:, pivots:].toarray()
-        self.schur = corner @ corner.T
+        self._factor = factor = _factor(_as_csc(matrix))
         starts, size = factor.indptr[: pivots + 1], factor.indptr[pivots]
         values, roots = factor.data[:size], factor.data[starts[:-1]]
-        values /= np.repeat(-roots, np.diff(starts))
-        values[starts[:-1]] = 0
+        _scale_columns(values, starts)
         shape = pivots, matrix.shape[0]
         self._upper = sparse.csr_array((values, factor.indices[:size], starts), shape)  # I − Lᵀ
         self._inverse_pivots = roots[:, None] ** -2
+
+    def schur(self) -> np.ndarray:
+        """The dense Schur complement on the other rows."""
+        pivots = len(self._inverse_pivots)
+        corner = self._factor[pivots:, pivots:].toarray()
+        return corner @ corner.T
 
     def forward(self, tile: np.ndarray) -> None:
         """In place; the last rows are then the right-hand side for the Schur complement."""
@@ -92,14 +90,26 @@ class Cholesky:
         sweeps.add_product(self._upper, tile, tile)
 
 
-def _factor(matrix: sparse.csr_array) -> sparse.csc_array:
+def _factor(matrix: sparse.csc_array) -> sparse.csc_array:
+    if not matrix.shape[0]:
+        return matrix
     # Ordered beforehand, since scikit-sparse 0.5 never frees a factor whose order has been read.
-    factorisation = cholmod.CholeskyFactor(_as_csc(matrix), lower=True, order="natural")
+    factorisation = cholmod.CholeskyFactor(matrix, lower=True, order="natural")
     try:
-        factorisation.factorize(_as_csc(matrix))
+        factorisation.factorize(matrix)
         return factorisation.get_factor(kind="LL", lower=True)
     except cholmod.CholmodNotPositiveDefiniteError:
         raise InputError("A matrix that must be positive definite is not.") from None
+
+
+@numba.njit(cache=True)
+def _scale_columns(values: np.ndarray, starts: np.ndarray) -> None:
+    """From L D^½ to I − L, in place: a factor may take a good part of the memory."""
+    for column in range(len(starts) - 1):
+        scale = -1 / values[starts[column]]
+        values[starts[column]] = 0
+        for entry in range(starts[column] + 1, starts[column + 1]):
+            values[entry] *= scale
 
 
 def _analysis(matrix: sparse.csr_array, order: np.ndarray) -> Analysis:

@@ -86,26 +86,29 @@ class DirectSolver(Solver):
     def __init__(self, subdomain: Subdomain) -> None:
         local, pivots, shared = subdomain.matrix, subdomain.pivots, subdomain.shared
         self._subdomain, self._places = subdomain, subdomain.places
-        # This rank's summand on the shared rows need not be definite, but their sum is.
-        own = local[pivots:, pivots:]
-        others = subdomain.on_interface(own)[shared][:, shared] - own
-        padded = local + sparse.block_diag([sparse.csr_array((pivots, pivots)), others], "csr")
+        if subdomain.interface_size:
+            # This rank's summand on the shared rows need not be definite, but their sum is.
+            own = local[pivots:, pivots:]
+            others = subdomain.on_interface(own)[shared][:, shared] - own
+            local = local + sparse.block_diag([sparse.csr_array((pivots, pivots)), others], "csr")
         with together(subdomain.comm, "A sparse factorisation"):
-            self._interior = Cholesky(padded, pivots)
-        schur = subdomain.on_interface(self._interior.schur - others.toarray())
-        order = analyse(schur, schur.shape[0]).order
-        self._interface = Cholesky(reordered(schur, order), len(order))
-        self._shared = np.argsort(order)[shared]
+            self._interior = Cholesky(local, pivots)
+        if subdomain.interface_size:
+            schur = subdomain.on_interface(self._interior.schur() - others.toarray())
+            order = analyse(schur, schur.shape[0]).order
+            self._interface = Cholesky(reordered(schur, order), len(order))
+            self._shared = np.argsort(order)[shared]
 
     def invert(self, array: np.ndarray) -> np.ndarray:
         subdomain = self._subdomain
         self._interior.forward(array)
-        interface = sweeps.zeros(subdomain.interface_size, array.shape[1])
-        interface[self._shared] = array[subdomain.pivots :]
-        subdomain.comm.Allreduce(MPI.IN_PLACE, interface)
-        self._interface.forward(interface)
-        self._interface.backward(interface)
-        array[subdomain.pivots :] = interface[self._shared]
+        if subdomain.interface_size:
+            interface = sweeps.zeros(subdomain.interface_size, array.shape[1])
+            interface[self._shared] = array[subdomain.pivots :]
+            subdomain.comm.Allreduce(MPI.IN_PLACE, interface)
+            self._interface.forward(interface)
+            self._interface.backward(interface)
+            array[subdomain.pivots :] = interface[self._shared]
         self._interior.backward(array)
         return array
 

@@ -26,6 +26,8 @@ class Subdomain:
         The number of interior rows.
     numbers
         The global number of each local row.
+    places
+        The local row of each owned row.
     shared
         The place in the interface of each local row after the interior.
     matrix
@@ -49,16 +51,16 @@ class Subdomain:
         self.pivots = len(interior)
         self.numbers = np.concatenate([interior, interface[self.shared]])
 
+        self.places = self._places()
         unordered = self._localise(rows)
         self.analysis = cholesky.analyse(unordered, self.pivots)
         self.numbers[: self.pivots] = interior[self.analysis.order]
+        self.places = self._places()
         self.matrix = cholesky.reordered(unordered, self.analysis.order)
         entries = self.analysis.counts.sum() + 2 * total(self.comm, len(self.shared) ** 2)
         self.fits = not anywhere(self.comm, entries > cholesky.MOST_ENTRIES)
 
-    @property
-    def places(self) -> np.ndarray:
-        """The local row of each owned row."""
+    def _places(self) -> np.ndarray:
         start, stop = self._layout.owned.start, self._layout.owned.stop
         owned = np.flatnonzero((start <= self.numbers) & (self.numbers < stop))
         places = np.empty(stop - start, dtype=np.int64)
