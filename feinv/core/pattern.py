@@ -143,7 +143,8 @@ class Factoriser:
             matrix = self._distributed(self._owned(sign * values))
             if anywhere(self._space.comm, matrix.diagonal <= 0):
                 raise _NoFactor
-            solve = PetscSolver(matrix, self._name, direct=self._subdomain.fits).solve
+            method = "cholesky" if self._subdomain.fits else "hypre"
+            solve = PetscSolver(matrix, self._name, method).solve
         signed = solve if sign > 0 else lambda block: -solve(block)
         return signed, signed
 
