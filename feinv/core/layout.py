@@ -57,13 +57,13 @@ class Exchange:
         self._comm, self._local_size, self._size = layout.comm, layout.local_size, len(wanted)
         rank, cuts = layout.comm.rank, np.searchsorted(wanted, layout.starts)
         self.own = slice(cuts[rank], cuts[rank + 1])
-        self._kept = _as_slice(wanted[self.own] - layout.owned.start)
+        self._kept = as_slice(wanted[self.own] - layout.owned.start)
         requests = np.split(wanted, cuts[1:-1])
         requests[rank] = wanted[:0]
         self._wanted = np.array([[len(rows) for rows in requests], cuts[:-1]])  # counts and starts
         requests = layout.comm.alltoall(requests)
         self._served_counts = np.array([len(rows) for rows in requests])
-        self._served = [_as_slice(rows - layout.owned.start) for rows in requests if len(rows)]
+        self._served = [as_slice(rows - layout.owned.start) for rows in requests if len(rows)]
         self._keeps_all = cuts[rank + 1] - cuts[rank] == layout.local_size
         self._rows_travel = anywhere(layout.comm, self._served_counts)
 
@@ -109,7 +109,7 @@ class Exchange:
             )
 
 
-def _as_slice(rows: np.ndarray) -> np.ndarray | slice:
+def as_slice(rows: np.ndarray) -> np.ndarray | slice:
     """Ascending rows as a slice where they are a run, since NumPy then copies nothing."""
     is_run = len(rows) > 0 and rows[-1] - rows[0] + 1 == len(rows)
     return slice(rows[0], rows[-1] + 1) if is_run else rows

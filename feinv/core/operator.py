@@ -44,6 +44,8 @@ class Map(ABC):
         parts = inner.codomain.parts if isinstance(inner.codomain, Product) else ()
         if isinstance(self, Operator) and parts and all(part == self.domain for part in parts):
             outer = side_by_side([self] * len(parts))  # such as sensors at several times
+        if isinstance(outer.domain, Product) and outer.domain.parts[0] == inner.codomain:
+            inner = _on_first_part(inner, outer.domain)  # the rest are nuisance parameters
         outer.domain.require(inner.codomain, "In A @ B, B must map into the space of A")
         if isinstance(outer, Operator) and isinstance(inner, Operator):
             return outer.after(inner)
@@ -125,6 +127,40 @@ class _Chain(Map):
         if not isinstance(self.outer, Operator):
             stages += [stage @ self.inner for stage in self.outer.stages(self.inner.apply(start))]
         return stages
+
+
+class _OnFirstPart(Map):
+    """A map of the first part of a product, which passes on the other parts."""
+
+    domain: Product
+    codomain: Product
+
+    def __init__(self, first: Map, codomain: Product) -> None:
+        super().__init__(Product([first.domain, *codomain.parts[1:]]), codomain)
+        self.first = first
+
+    def apply(self, block: Block) -> Block:
+        return self.domain.each(lambda i, x: x if i else self.first.apply(x), block)
+
+    def linearise(self, point: Block) -> tuple[Block, Operator]:
+        head, *rest = self.domain.split(point)
+        value, derivative = self.first.linearise(head)
+        return np.vstack([value, *rest]), _on_first_part(derivative, self.codomain)
+
+    def stages(self, start: Block) -> list[Map]:
+        stages = self.first.stages(self.domain.split(start)[0])
+        return [_OnFirstPart(stage, self.codomain) for stage in stages]
+
+
+def _on_first_part(first: Map, codomain: Product) -> Any:
+    whole = _OnFirstPart(first, codomain)
+    if not isinstance(first, Operator):
+        return whole
+
+    def transposed(block: Block) -> Block:
+        return codomain.each(lambda i, y: y if i else first.apply_transpose(y), block)
+
+    return Linear(whole.domain, codomain, whole.apply, transposed)
 
 
 def side_by_side(operators: Sequence[Operator]) -> Operator:
