@@ -2,6 +2,8 @@ from .core.checkpoint import Checkpoint as Checkpoint
 from .core.errors import ConvergenceError as ConvergenceError
 from .core.errors import FeinvError as FeinvError
 from .core.errors import InputError as InputError
+from .core.noise import LaplaceNoise as LaplaceNoise
+from .core.noise import PoissonNoise as PoissonNoise
 from .core.vector_gaussian import Gaussian as Gaussian
 from .fem.dirichlet import Dirichlet as Dirichlet
 from .fem.images import from_image as from_image
