@@ -5,6 +5,8 @@ from .core.errors import InputError as InputError
 from .core.noise import LaplaceNoise as LaplaceNoise
 from .core.noise import PoissonNoise as PoissonNoise
 from .core.vector_gaussian import Gaussian as Gaussian
+from .core.verification import check_adjoint as check_adjoint
+from .core.verification import check_derivative as check_derivative
 from .fem.dirichlet import Dirichlet as Dirichlet
 from .fem.images import from_image as from_image
 from .fem.images import to_image as to_image
