@@ -24,6 +24,7 @@ from .forward.electrodes import eit_pattern as eit_pattern
 from .forward.fredholm import Fredholm as Fredholm
 from .forward.heat import Heat as Heat
 from .forward.level_set import LevelSet as LevelSet
+from .forward.nuisance import with_nuisance as with_nuisance
 from .forward.own import LinearMap as LinearMap
 from .forward.own import NonlinearMap as NonlinearMap
 from .forward.own import nodes as nodes
