@@ -46,6 +46,7 @@ from .io.plots import plot as plot
 from .io.results import load as load
 from .io.results import save as save
 from .io.tables import read_table as read_table
+from .priors.besov import Besov as Besov
 from .priors.elliptic import EllipticField as EllipticField
 from .priors.elliptic import MaternField as MaternField
 from .priors.kernel import KernelField as KernelField
