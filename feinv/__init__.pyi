@@ -50,6 +50,7 @@ from .priors.besov import Besov as Besov
 from .priors.elliptic import EllipticField as EllipticField
 from .priors.elliptic import MaternField as MaternField
 from .priors.kernel import KernelField as KernelField
+from .priors.series import UniformSeries as UniformSeries
 from .priors.white import WhiteField as WhiteField
 
 __version__: str
