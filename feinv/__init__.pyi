@@ -51,6 +51,7 @@ from .priors.elliptic import EllipticField as EllipticField
 from .priors.elliptic import MaternField as MaternField
 from .priors.kernel import KernelField as KernelField
 from .priors.series import UniformSeries as UniformSeries
+from .priors.total_variation import TotalVariation as TotalVariation
 from .priors.white import WhiteField as WhiteField
 
 __version__: str
