@@ -95,8 +95,8 @@ def white_part(noise: GaussianMeasure, space: Space) -> WhitePart:
         return WhitePart(space.zeros() + noise.level**2)
     if not (space.is_euclidean and noise.floor):
         return WhitePart(space.zeros())
-    variances, probe = noise.variance[0], _probe(space)
-    if _agree(space, noise.covariance(probe) / variances, probe):
+    variances, dual = noise.variance[0], probe(space)
+    if agree(space, noise.covariance(dual) / variances, dual):
         return WhitePart(variances)
     matrix = space.gather(noise.covariance(identity_columns(space, range(space.size))))
     values, vectors = np.linalg.eigh(matrix)
@@ -129,12 +129,13 @@ def trace_sketch(noise: GaussianMeasure, space: Space) -> tuple[Block, Block]:
 def _same_weight(one: Space, other: Space) -> bool:
     if one is other or one.is_euclidean:
         return True
-    return _agree(one, one.to_dual(_probe(one)), other.to_dual(_probe(one)))
+    return agree(one, one.to_dual(probe(one)), other.to_dual(probe(one)))
 
 
-def _probe(space: Space) -> Block:
+def probe(space: Space) -> Block:
+    """A random column: linear maps that agree on it are the same."""
     return Random("probe").normal(space.keys, range(1))
 
 
-def _agree(space: Space, one: Block, other: Block) -> bool:
-    return space.dots(one - other, one - other)[0] <= 1e-24 * space.dots(one, one)[0]
+def agree(space: Space, one: Block, other: Block, tolerance: float = 1e-12) -> bool:
+    return space.dots(one - other, one - other)[0] <= tolerance**2 * space.dots(one, one)[0]

@@ -150,15 +150,15 @@ def choose(family: Family, rule: Rule) -> Choice:
 
 def search(family: Family, rule: Rule) -> Choice:
     """Try smaller and smaller α, which cost more and more, until the optimum is well inside."""
-    least, top = family.limits
+    top = family.limits[1]
     stride, margin = (10, 10) if rule.needs_traces else (100, 1e3)
     alphas, lowest, best = np.zeros(0), top, 0
-    while lowest > least:
-        lowest = max(lowest / stride, least)
+    while lowest > 1.01 * family.limits[0]:
+        lowest = max(lowest / stride, family.limits[0])
         if not family.resolve(_grid(lowest, top, 1), traces=rule.needs_traces):
             log.warning("The Krylov basis is full, so alpha stays above %.3g.", lowest)
             break
-        alphas = _grid(lowest, top, _PER_DECADE)
+        alphas = _grid(max(lowest, family.limits[0]), top, _PER_DECADE)
         if family.rank >= _CHEAP_RANK:
             best = int(rule.pick(_values(family, rule, alphas)))
             if best < len(alphas) - 1 and alphas[best] > margin * lowest:
