@@ -172,7 +172,7 @@ def test_a_rule_without_an_interior_optimum_says_so(caplog):
     with caplog.at_level(logging.WARNING, "feinv"):
         post = feinv.posterior(case.problem(case.data + np.cos(np.arange(300))), "discrepancy")
     assert not post.choice.is_interior
-    assert post.alpha == post.choice.alphas[0]
+    assert np.abs(nodal(post.mean)[1] - TRUTH).max() < 1  # no fit to the unstated noise
     assert "no interior optimum" in caplog.text
 
 

@@ -25,7 +25,10 @@ def rod():
 def diagonal(*blocks):
     sizes = [len(block) for block in blocks]
     return np.block(
-        [[b if i == j else np.zeros((len(b), n)) for j, n in enumerate(sizes)] for i, b in enumerate(blocks)]
+        [
+            [b if i == j else np.zeros((len(b), n)) for j, n in enumerate(sizes)]
+            for i, b in enumerate(blocks)
+        ]
     )
 
 
@@ -86,7 +89,9 @@ def test_stacked_is_the_joint_problem(with_field):
     correlated = 0.01 * np.exp(-abs(B - B[:, None]))
     problems = [
         feinv.Problem(feinv.PointValues(V, A), np.sin(A), 0.1 * A, prior),
-        feinv.Problem(feinv.PointValues(V, B), np.cos(B), correlated, feinv.EllipticField(V, 0.1, 2)),
+        feinv.Problem(
+            feinv.PointValues(V, B), np.cos(B), correlated, feinv.EllipticField(V, 0.1, 2)
+        ),
         feinv.Problem(feinv.Heat(V, 0.01, boundary="neumann"), lambda x: x[0], 0.2),
     ][: 2 + with_field]
     parts = [
@@ -130,6 +135,20 @@ def test_bad_collections_are_refused(call, cause):
         call(feinv.PointValues(V, A), prior)
 
 
+@pytest.mark.ranks(3)
+def test_stacked_nonlinear_models_act_as_one():
+    V, prior = rod()
+    positive, both = feinv.Pointwise(V, np.exp), np.concatenate([A, B])
+
+    def problem(points):
+        return feinv.Problem(feinv.PointValues(V, points) @ positive, points, 0.05, prior)
+
+    stack, whole = map(feinv.posterior, (feinv.stacked([problem(A), problem(B)]), problem(both)))
+    assert_posterior(stack, nodal(whole.mean)[1], nodal(whole.std())[1] ** 2)
+    assert stack.predict().mean == pytest.approx(both, abs=0.05)
+    assert stack.log_evidence == pytest.approx(whole.log_evidence, abs=0.05)
+
+
 def endogenous(count, columns=1, seed=0):
     """Z = 0.8 W + 0.6 u, with an error that follows u."""
     w, u, e = np.random.default_rng(seed).standard_normal((3, count, columns))
@@ -170,8 +189,12 @@ def test_the_estimates_are_nadaraya_and_watsons():
         return weights / weights.sum(axis=1, keepdims=True)
 
     twice = smoother(x[:, None], z) @ smoother(w, w)
-    problem = feinv.instrumental_regression(interval(20, P1, (-4, 4)), g, z, w, bandwidth=0.4, noise=2)
-    assert nodal(problem.forward.codomain.write(problem.data))[1] == pytest.approx(twice @ g, abs=1e-4)
+    problem = feinv.instrumental_regression(
+        interval(20, P1, (-4, 4)), g, z, w, bandwidth=0.4, noise=2
+    )
+    assert nodal(problem.forward.codomain.write(problem.data))[1] == pytest.approx(
+        twice @ g, abs=1e-4
+    )
     assert nodal(problem.forward(lambda x: x[0]))[1] == pytest.approx(twice @ z[:, 0], abs=1e-4)
     assert nodal(problem.noise.std())[1] == pytest.approx(2 * np.linalg.norm(twice, axis=1), 0.1)
 

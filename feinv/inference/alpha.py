@@ -11,7 +11,7 @@ from feinv.inference.family import PosteriorFamily, require_density
 from feinv.inference.problem import Problem
 from feinv.inference.rules import Choice, Rule
 
-DEFAULT_RULE = "residual"
+DEFAULT_RULE = "discrepancy"
 
 
 def choose_alpha(problem: Problem, alpha: float | str | None = None) -> Choice:

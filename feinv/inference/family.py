@@ -19,6 +19,9 @@ from feinv.inference.rules import Family
 _WEAK = 0.03
 """Directions with less signal than this over noise enter traces only through their sum."""
 
+_FARTHEST = 1e-4
+"""A basis serves noise down to this share of the one that it was built for."""
+
 _MEAN_CHANGE = 1e-4
 """The basis follows the data until the means change by less than this."""
 
@@ -52,7 +55,7 @@ class PosteriorFamily(Family):
         self.basis, self.alpha = start
         while self.basis.rank < 32 and not self.basis.is_full:
             self.basis.grow()
-        self._reduce()
+        self.reduction = self.reduced(self.basis, self.alpha)
 
     def basis_for(self, alpha: float) -> KrylovBasis:
         """A copy of the basis for the noise Σ + α I."""
@@ -68,10 +71,11 @@ class PosteriorFamily(Family):
         return max(1e-3 * self.reduction.least, 1e-12 * top), top
 
     def resolve(self, alphas: np.ndarray, *, traces: bool) -> bool:
-        lowest, most = alphas.min(), self.reduction.most
-        if lowest < self.alpha:
+        lowest, variances = alphas.min(), np.array([self.reduction.least, self.reduction.most])
+        if variances[0] + lowest < _FARTHEST * (variances[0] + self.alpha):
             self.basis, self.alpha = self.basis_for(lowest), lowest
-        basis, weak = self.basis, _WEAK * (most + lowest) / (most + self.alpha)
+            self.reduction = self.reduced(self.basis, lowest)
+        basis, weak = self.basis, _WEAK * np.min((variances + lowest) / (variances + self.alpha))
         with Progress("Krylov basis") as progress:
             while traces and basis.strength > weak and not basis.is_full:
                 basis.grow()
@@ -100,7 +104,8 @@ class PosteriorFamily(Family):
         return bool(np.all(changes <= _MEAN_CHANGE**2 * self.norms(alphas)))
 
     def _reduce(self) -> None:
-        self.reduction = self.reduced(self.basis, self.alpha)
+        if self.reduction.rank < self.basis.rank:
+            self.reduction = self.reduced(self.basis, self.alpha)
 
     def reduced(self, basis: KrylovBasis, alpha: float) -> Reduction:
         return Reduction(basis, alpha, self._white, self.residual)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import batched
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy.special import chdtri
@@ -38,6 +38,7 @@ def posterior(
     tolerance: float = 1e-3,
     max_rank: int | None = None,
     max_iterations: int = 10_000,
+    start: Any = None,
 ) -> "Posterior":
     """The Gaussian with mean x₀ + A (y − K x₀) and covariance Ω − A K Ω. Collective.
 
@@ -59,14 +60,25 @@ def posterior(
         basis may take 4,096 columns or 4 GB.
     max_iterations
         A limit on the conjugate-gradient iterations for the mean.
+    start
+        For a Laplace approximation: a `map_estimate`, or a field from which to search for one.
     """
     choice = requested(problem, alpha)
     tolerance = checks.positive("tolerance", tolerance)
     max_iterations = checks.whole_number("max_iterations", max_iterations)
     max_rank = None if max_rank is None else checks.whole_number("max_rank", max_rank, least=0)
-    if not isinstance(problem.forward, Operator):
-        raise InputError("posterior needs a linear forward model.")
-    forward, prior, noise, residual = linear_parts(problem)
+    if not isinstance(problem.prior, GaussianMeasure):
+        raise InputError("posterior needs a Gaussian prior; for others try map_estimate or mcmc.")
+    is_gaussian = isinstance(problem.noise, GaussianMeasure)
+    linear, mode = problem, None
+    if not (is_gaussian and isinstance(problem.forward, Operator)):
+        # Imported here, so that linear problems do not load the optimisers.
+        from feinv.inference.laplace import linearised
+        from feinv.inference.map_estimate import map_estimate
+
+        best = map_estimate(problem, alpha=alpha, start=start)
+        linear, mode, choice = linearised(problem, best.point), best.point, best.choice
+    forward, prior, noise, residual = linear_parts(linear)
     if isinstance(choice, Choice):
         widest = widened(noise, forward.codomain, choice.alpha)
         basis = KrylovBasis(forward, prior, widest, max_rank)
@@ -74,8 +86,9 @@ def posterior(
         family = PosteriorFamily(forward, prior, noise, residual, max_rank)
         choice = rules.choose(family, choice)
         basis = family.basis_for(choice.alpha)
-    result = Posterior(basis, noise, residual, choice, tolerance, max_iterations)
-    if not choice.alpha:
+    parts = basis, noise, residual, choice, tolerance, max_iterations
+    result = Posterior(*parts) if mode is None else _Laplace(problem, mode, *parts)
+    if is_gaussian and not choice.alpha:
         _check_misfit(basis, result.misfit)
     return result
 
@@ -107,6 +120,7 @@ class Posterior(GaussianMeasure):
     ) -> None:
         self.basis, self.choice, self.alpha = basis, choice, choice.alpha
         self._noise, self._residual = noise, residual
+        self._observation: tuple[Map, Any] = basis.forward, noise
         self._tolerance, self._max_iterations = tolerance, max_iterations
         with Progress("Krylov basis") as progress:
             while not basis.is_full and _is_worth_growing(basis):
@@ -143,8 +157,9 @@ class Posterior(GaussianMeasure):
 
         `noise` takes the forms that `Problem` takes, or True for the problem's own.
         """
-        noise = self._noise if noise is True else None if noise is False else noise
-        return questions.Prediction(self, model or self.basis.forward, noise)
+        own_model, own_noise = self._observation
+        noise = own_noise if noise is True else None if noise is False else noise
+        return questions.Prediction(self, model or own_model, noise)
 
     def replicate(self, data: Iterable[Any]) -> list[Any]:
         """The posterior mean for each of several other data sets; the covariance stays the same."""
@@ -218,6 +233,28 @@ class Posterior(GaussianMeasure):
 
     def _gain(self, residuals: Block, tolerance: float) -> Block:
         return self.basis.gain(self.basis.solve(residuals, tolerance, self._max_iterations)[0])
+
+
+class _Laplace(Posterior):
+    """The posterior of the problem linearised at its mode."""
+
+    def __init__(self, problem: Problem, mode: Block, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.centre, self._observation = mode, (problem.forward, problem.noise)
+
+    @cached_property
+    def log_evidence(self) -> float:
+        if not isinstance(self._observation[1], GaussianMeasure):
+            raise InputError("The evidence needs Gaussian noise.")
+        return super().log_evidence
+
+    def replicate(self, data: Iterable[Any]) -> NoReturn:
+        raise InputError("A Laplace approximation holds for its own data; call posterior for each.")
+
+    def sweep(self, alphas: Any) -> NoReturn:
+        raise InputError(
+            "A Laplace approximation holds for its own alpha; call posterior for each."
+        )
 
 
 class Sweep:

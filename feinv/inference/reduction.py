@@ -32,7 +32,7 @@ class Reduction:
     """
 
     def __init__(self, basis: KrylovBasis, alpha: float, white: WhitePart, residual: Block) -> None:
-        self._basis, self._white, self._rank = basis, white, basis.rank
+        self._basis, self._white, self.rank = basis, white, basis.rank
         self._space = space = basis.space
         self.least, self.most = (f(space.comm, white.variances) for f in (smallest, largest))
         self._floor = white.variances + alpha
@@ -100,7 +100,7 @@ class Reduction:
 
     def explained(self, alphas: np.ndarray) -> Block:
         """The prior's variance less the posterior's, a column for each α."""
-        gains = self._basis.gains[:, : self._rank] @ self.rotation
+        gains = self._basis.gains[:, : self.rank] @ self.rotation
         if self.least == self.most:
             return gains**2 @ (self.values[:, None] / (self.values[:, None] + self.least + alphas))
         systems = (np.linalg.eigh(self._gram(alpha)) for alpha in alphas)
@@ -137,11 +137,11 @@ class Reduction:
     def _missed(self) -> float:
         """`_leftover` at the basis's own α, by Hutchinson's estimator."""
         basis, space, white = self._basis, self._space, self._white
-        if self._rank == space.size:
+        if self.rank == space.size:
             return 0.0
         probes = space.white_noise(Random("leftover"), range(_PROBES)) / np.sqrt(self._floor)
         caught = self.rotation @ space.pair(self._modes, probes)
-        probes = white.restore(probes) - basis.directions[:, : self._rank] @ caught
+        probes = white.restore(probes) - basis.directions[:, : self.rank] @ caught
         pulled = basis.forward.apply_transpose(probes)
         missed = basis.prior.space.dots(pulled, basis.prior.covariance(pulled))
         if not self.least:

@@ -62,7 +62,7 @@ class Choice:
     rule
         None if α was given, or is 0 by default; the curve is then empty.
     is_interior
-        False if the rule has no optimum inside the range searched, and `alpha` is one of its ends.
+        False if the rule has no optimum inside the range searched.
     alphas, criterion, residuals, norms
         The values of α that were tried, and at each the rule's criterion, ‖y − K x‖ and the norm
         that α penalises.
@@ -86,6 +86,8 @@ class Rule:
     criterion: Callable[[Family, np.ndarray], np.ndarray]
     pick: Callable[[np.ndarray], int | np.integer] = np.argmin
     needs_traces: bool = False
+    fallback: Callable[[np.ndarray], int] | None = None
+    """What to pick instead of an end of the range."""
 
 
 def _curvature(family: Family, alphas: np.ndarray, step: float = 0.05) -> np.ndarray:
@@ -111,6 +113,11 @@ def _last_within_noise(misfits: np.ndarray) -> int:
     return int(np.flatnonzero(misfits <= 1).max(initial=0))
 
 
+def _last_near_least(misfits: np.ndarray) -> int:
+    """If no fit is as close as the noise allows, the closest shows how large the noise is."""
+    return _last_within_noise(misfits / max(1.2 * misfits.min(), 1))
+
+
 def _cross_validation(family: Family, alphas: np.ndarray) -> np.ndarray:
     left = 1 - family.absorbed(alphas)
     return np.where(left > 1e-9, family.misfits(alphas) / left**2, np.inf)
@@ -121,7 +128,13 @@ RULES = {
     for rule in (
         Rule("residual", "‖y − K x‖² / α", lambda f, alphas: f.residuals(alphas) / alphas),
         Rule("lcurve", "curvature", _curvature, _corner),
-        Rule("discrepancy", "misfit / noise", lambda f, a: f.misfits(a), _last_within_noise),
+        Rule(
+            "discrepancy",
+            "misfit / noise",
+            lambda f, a: f.misfits(a),
+            _last_within_noise,
+            fallback=_last_near_least,
+        ),
         Rule("gcv", "cross-validation score", _cross_validation, needs_traces=True),
         Rule("likelihood", "−2 log evidence", lambda f, a: f.deviances(a), needs_traces=True),
     )
@@ -140,10 +153,10 @@ def choose(family: Family, rule: Rule) -> Choice:
     else:
         log.warning(
             'The rule "%s" finds no interior optimum for alpha between %.3g and %.3g, and takes '
-            "the %s end. Plot the curve, try another rule, or give alpha.",
+            "%.3g. Plot the curve, try another rule, or give alpha.",
             rule.name,
             *choice.alphas[[0, -1]],
-            "lower" if choice.alpha == choice.alphas[0] else "upper",
+            choice.alpha,
         )
     return choice
 
@@ -171,6 +184,8 @@ def search(family: Family, rule: Rule) -> Choice:
     values = _values(family, rule, alphas)
     best = int(rule.pick(values))
     is_interior = 0 < best < len(alphas) - 1
+    if rule.fallback and not is_interior:
+        best = rule.fallback(values)
     alpha = _zoom(family, rule, alphas, best) if is_interior else alphas[best]
     curve = np.sqrt(family.residuals(alphas)), np.sqrt(np.abs(family.norms(alphas)))
     return Choice(float(alpha), rule.name, is_interior, alphas, values, *curve)

@@ -45,7 +45,7 @@ def _draw_l_curve(choice: Choice, ax: Axes) -> None:
 
 
 def _caption(choice: Choice) -> str:
-    return f"{choice.rule}: α = {choice.alpha:.2g}{'' if choice.is_interior else ', at an end'}"
+    return f"{choice.rule}: α = {choice.alpha:.2g}{'' if choice.is_interior else ', no optimum'}"
 
 
 def _draw_picard(system: SingularSystem, ax: Axes) -> None:
