@@ -173,7 +173,7 @@ def test_instruments_remove_the_bias_of_ordinary_regression(density):
 
 
 def test_vector_regressors_and_instruments():
-    (g, z, w), V = endogenous(1500, 2), square(16)
+    (g, z, w), V = endogenous(3000, 2), square(16)
     V.mesh.geometry.x[:, :2] = 9 * V.mesh.geometry.x[:, :2] - 4.5
     post = feinv.posterior(feinv.instrumental_regression(V, g, z, w))
     errors = feinv.evaluate(post.mean, z) - np.sin(z).sum(axis=1)

@@ -195,11 +195,16 @@ class Posterior(GaussianMeasure):
 
     def exact_variance(self) -> Block | None:
         before, error = self.basis.prior.variance
-        if anywhere(self.space.comm, error) or not self._is_resolved:
+        if not self._is_resolved or anywhere(self.space.comm, error):
             return None
         variance = before - row_squares(self.basis.gains)
         is_lost = anywhere(self.space.comm, variance < self._least_variance)  # in cancellation
         return None if is_lost else variance
+
+    def estimate_variance(self) -> tuple[Block, Block]:
+        from feinv.inference.sampled_variance import sampled_variance  # loads numba
+
+        return sampled_variance(self.basis, self._max_iterations)
 
     @cached_property
     def _least_variance(self) -> Block:

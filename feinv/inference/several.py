@@ -58,7 +58,7 @@ def pooled(forwards: Any, data: Iterable[Any], noise: Any, prior: Prior | None =
     """
     if not isinstance(data, Iterable) or not isinstance(forwards, Map | Iterable):
         raise InputError("pooled needs a list of models and a list of data, one for each.")
-    models = [forwards] if isinstance(forwards, Map) else list(forwards)
+    models: list[Any] = [forwards] if isinstance(forwards, Map) else list(forwards)
     if not models or not all(isinstance(model, Operator) for model in models):
         raise InputError("pooled needs linear models; stacked takes nonlinear ones too.")
     space, is_shared = _common_domain(models), isinstance(forwards, Map)
@@ -79,7 +79,8 @@ def pooled(forwards: Any, data: Iterable[Any], noise: Any, prior: Prior | None =
     members = list(groups.values())
 
     def normal(block: Block) -> Block:
-        return sum(g.count / count * g.pull(g.model.apply(block)) for g in members)
+        terms = (g.count / count * g.pull(g.model.apply(block)) for g in members)
+        return sum(terms, np.zeros_like(block))
 
     forward = Linear(
         space, space, lambda x: space.to_primal(normal(x)), lambda y: normal(space.to_primal(y))
@@ -165,7 +166,9 @@ def _common_domain(models: Sequence[Map]) -> Space:
 
 
 def _same_prior(one: Prior, other: Prior) -> bool:
-    if one is other or not (isinstance(one, GaussianMeasure) and isinstance(other, GaussianMeasure)):
+    if one is other or not (
+        isinstance(one, GaussianMeasure) and isinstance(other, GaussianMeasure)
+    ):
         return one is other
     space, dual = one.space, probe(one.space)
     covariances = one.covariance(dual), other.covariance(dual)

@@ -144,7 +144,9 @@ def _profile(problem: Problem, free: set[str]) -> tuple[float, Values, bool]:
     if smallest(space.comm, white.variances) <= 0:
         raise InputError("tune needs noise whose covariance can be inverted.")
     stds = np.sqrt(white.variances)
-    whiten = Linear(space, space, lambda y: white.rotate(y) / stds, lambda y: white.restore(y / stds))
+    whiten = Linear(
+        space, space, lambda y: white.rotate(y) / stds, lambda y: white.restore(y / stds)
+    )
     family = PosteriorFamily(whiten.after(forward), prior, White(space, 0), whiten.apply(residual))
     constant = total(space.comm, np.log(2 * np.pi * white.variances).sum())
 
@@ -173,10 +175,8 @@ def _profile(problem: Problem, free: set[str]) -> tuple[float, Values, bool]:
 def _scales(make: Callable[[Values], Problem], values: Values) -> dict[str, tuple[str, float]]:
     """For "noise" and "prior": a parameter of which that covariance alone is a power, if any."""
     problem = make(values)
-    base, scales = _fingerprint(problem), {}
-    spaces = dict.fromkeys(base, problem.forward.codomain) | {
-        part: problem.forward.domain for part in ("prior", "mean")
-    }
+    base = _fingerprint(problem)
+    spaces = dict.fromkeys(base, problem.forward.codomain) | dict.fromkeys(("prior", "mean"), problem.forward.domain)
 
     def power(name: str, factor: float) -> tuple[str, float] | None:
         other = make(values | {name: factor * values[name]})
@@ -191,6 +191,7 @@ def _scales(make: Callable[[Values], Problem], values: Values) -> dict[str, tupl
         is_multiple = agree(space, new, ratio * old, 1e-8)
         return (changed[0], round(np.log(ratio) / np.log(factor), 6)) if is_multiple else None
 
+    scales: dict[str, tuple[str, float]] = {}
     for name in values:
         if (found := power(name, 0.5)) and found == power(name, 0.25):
             scales.setdefault(found[0], (name, found[1]))
