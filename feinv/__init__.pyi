@@ -35,6 +35,10 @@ from .forward.radon import Radon as Radon
 from .forward.tank import tank as tank
 from .forward.transient import TransientPDE as TransientPDE
 from .forward.volterra import Volterra as Volterra
+from .inference.classical import best_approximate as best_approximate
+from .inference.classical import landweber as landweber
+from .inference.classical import spectral_cutoff as spectral_cutoff
+from .inference.classical import tikhonov as tikhonov
 from .inference.map_estimate import map_estimate as map_estimate
 from .inference.posterior import posterior as posterior
 from .inference.problem import Problem as Problem
