@@ -35,6 +35,7 @@ from .forward.radon import Radon as Radon
 from .forward.tank import tank as tank
 from .forward.transient import TransientPDE as TransientPDE
 from .forward.volterra import Volterra as Volterra
+from .inference.bidiagonal import singular_system as singular_system
 from .inference.classical import best_approximate as best_approximate
 from .inference.classical import landweber as landweber
 from .inference.classical import spectral_cutoff as spectral_cutoff
