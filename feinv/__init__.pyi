@@ -44,6 +44,8 @@ from .inference.map_estimate import map_estimate as map_estimate
 from .inference.posterior import posterior as posterior
 from .inference.problem import Problem as Problem
 from .inference.questions import rkhs_norm as rkhs_norm
+from .inference.several import pooled as pooled
+from .inference.several import stacked as stacked
 from .io.eit import ktc_score as ktc_score
 from .io.eit import read_eit as read_eit
 from .io.meshes import read_mesh as read_mesh
