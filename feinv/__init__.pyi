@@ -46,6 +46,7 @@ from .inference.problem import Problem as Problem
 from .inference.questions import rkhs_norm as rkhs_norm
 from .inference.several import pooled as pooled
 from .inference.several import stacked as stacked
+from .inference.tune import tune as tune
 from .io.eit import ktc_score as ktc_score
 from .io.eit import read_eit as read_eit
 from .io.meshes import read_mesh as read_mesh
