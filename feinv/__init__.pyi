@@ -47,6 +47,7 @@ from .inference.questions import rkhs_norm as rkhs_norm
 from .inference.several import pooled as pooled
 from .inference.several import stacked as stacked
 from .inference.tune import tune as tune
+from .instrumental import instrumental_regression as instrumental_regression
 from .io.eit import ktc_score as ktc_score
 from .io.eit import read_eit as read_eit
 from .io.meshes import read_mesh as read_mesh
