@@ -12,7 +12,7 @@ from feinv.core.matrix import Matrix
 from feinv.core.parallel import smallest, total
 from feinv.core.solver import solver_for
 from feinv.fem.space import L2
-from feinv.forward.electrode_terms import Terms, cell_tensors, contact_tensors
+from feinv.forward.electrode_terms import Piece, Terms, cell_tensors, contact_tensors
 
 _MOST_BYTES = 1e9
 """A rank keeps so much of a Jacobian. It recomputes a larger one, piece by piece, at each use."""
@@ -105,7 +105,7 @@ class Solution:
         self._model, self._u, self._w = model, u, w
         self._electrodes = len(model.senses)
         self.transfer = (u[-self._electrodes :].T @ model.senses).reshape(-1, 1)
-        self._kept: list[tuple[np.ndarray, np.ndarray]] = []
+        self._kept: list[Piece] = []
 
     def push(self, conductivity: Block, conductances: np.ndarray) -> np.ndarray:
         """The change of the transfer, for changes of the conductivity and of the contacts' 1/z."""
@@ -124,12 +124,12 @@ class Solution:
         cells, contacts = np.split(p, [model._split])
         return model._conductivities.add(cells), total(model.space.comm, contacts)
 
-    def _pieces(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _pieces(self) -> Iterator[Piece]:
         if not self._kept and self._model._split * self.transfer.nbytes <= _MOST_BYTES:
             self._kept = list(self._compute(np.inf))
         return iter(self._kept or self._compute(_PIECE_BYTES))
 
-    def _compute(self, room: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _compute(self, room: float) -> Iterator[Piece]:
         for terms in self._model._terms:
             count = len(terms.tensors)
             step = int(min(count, room / self.transfer.nbytes)) + 1

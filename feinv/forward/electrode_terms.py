@@ -12,7 +12,11 @@ import numba
 import numpy as np
 from dolfinx.mesh import Mesh
 
+from feinv.core.layout import as_slice
 from feinv.fem.space import L2
+
+type Piece = tuple[np.ndarray | slice, np.ndarray]
+"""Each k on some elements, and for it their share of uᵀ Aₖ w, flattened to a row."""
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,11 @@ class Terms:
         """The part of A(p) on each element."""
         return np.einsum("ek,ekij->eij", p[self.parameters], self.tensors)
 
-    def sensitivities(
-        self, u: np.ndarray, w: np.ndarray, elements: slice
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each k on these elements, and for it their share of uᵀ Aₖ w, flattened to a row."""
-        parameters = self.parameters[elements]
-        touched, places = np.unique(parameters, return_inverse=True)
+    def sensitivities(self, u: np.ndarray, w: np.ndarray, elements: slice) -> Piece:
+        touched, places = np.unique(self.parameters[elements], return_inverse=True)
         rows = np.zeros((len(touched), u.shape[1], w.shape[1]))
         _add_products(self.tensors[elements], places, self.unknowns[elements], u, w, rows)
-        return touched, rows.reshape(len(rows), u.shape[1] * w.shape[1])
+        return as_slice(touched), rows.reshape(len(rows), u.shape[1] * w.shape[1])
 
 
 def cell_tensors(conductivity: L2, potential: L2) -> np.ndarray:
