@@ -22,6 +22,7 @@ from feinv.core import checks
 from feinv.core.errors import InputError
 from feinv.core.parallel import together
 from feinv.core.storage import write_atomically
+from feinv.io.curves import curve_panels
 from feinv.io.pieces import Pieces, pieces
 from feinv.io.results import lagrange_field
 
@@ -49,7 +50,8 @@ def plot(
     ----------
     *items, **named
         What to draw, with or without a label: a `Function`, a 1D array, a prior, a posterior, a
-        result with a ``.value``, or a list of these.
+        result with a ``.value``, or a list of these. A result's ``.choice`` gives the curve of its
+        α, and a singular system its Picard plot.
     ax
         Axes to draw in, or a list of them, for the first panels. By default, a new figure.
     path
@@ -71,12 +73,12 @@ def plot(
         raise InputError(f"level must be a probability between 0 and 1; got {level}.")
     if through is not None and (through := checks.finite_array("through", through)).shape != (3,):
         raise InputError(f"through must be a point (x, y, z); got shape {through.shape}.")
-    layers = [
-        layer
-        for label, item in [*(("", item) for item in items), *named.items()]
-        for layer in _layers(label, item, through)
-    ]
-    if not layers:
+    layers: list[_Layer] = []
+    charts: list[Panel] = []
+    for label, item in [*(("", item) for item in items), *named.items()]:
+        charts += (own := curve_panels(item))
+        layers += [] if own else _layers(label, item, through)
+    if not layers and not charts:
         raise InputError("plot needs something to draw, such as a Function or a posterior.")
     curves = [layer for layer in layers if len(layer.centre.axes) == 1]
     maps = [layer for layer in layers if len(layer.centre.axes) == 2]
@@ -87,14 +89,17 @@ def plot(
         panels += [
             partial(_draw_map, s.std, f"{s.label} std", "magma", None) for s in slices if s.std
         ]
-    axes = _new_axes(len(panels), bool(maps)) if ax is None else list(np.ravel(ax))
+    panels += charts
+    axes = (
+        _new_axes(len(panels), len(panels) > 1 or bool(maps)) if ax is None else list(np.ravel(ax))
+    )
     for panel, place in zip(panels, axes, strict=False):
         panel(place)
     figure: Any = axes[0].get_figure(root=True)
     if title is not None:
         (axes[0].set_title if ax is not None or len(axes) == 1 else figure.suptitle)(title)
     if path is not None:
-        write_figure(figure, path, layers[0].comm)
+        write_figure(figure, path, layers[0].comm if layers else MPI.COMM_WORLD)
         if ax is None:
             plt.close(figure)
     return figure
@@ -154,10 +159,10 @@ def _pieces(value: Any, through: np.ndarray | None) -> list[Any]:
     return [Pieces(np.arange(len(values)).reshape(-1, 1, 1), values, "i")]
 
 
-def _new_axes(count: int, has_maps: bool) -> list[Axes]:
+def _new_axes(count: int, is_small: bool) -> list[Axes]:
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
-    size = (4.3 * columns, 3.6 * rows) if has_maps else (6.4, 4.0)
+    size = (4.3 * columns, 3.6 * rows) if is_small else (6.4, 4.0)
     figure = plt.figure(figsize=size, layout="constrained")
     return [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 

@@ -129,7 +129,8 @@ def _existing(path: str | os.PathLike) -> Path:
 def _select(
     path: Path, found: Columns, keys: Sequence[Key] | None, missing: float | None, keep: bool
 ) -> Table:
-    chosen = [i for i in range(len(found.names)) if i not in found.faults]
+    is_wanted = ~np.isnan(found.values).all(axis=0) | keep
+    chosen = [i for i in np.flatnonzero(is_wanted).tolist() if i not in found.faults]
     if keys is not None:
         chosen = [_column(path, found.names, key) for key in keys]
     if faults := [found.faults[i] for i in chosen if i in found.faults]:
@@ -139,7 +140,7 @@ def _select(
         values[values == missing] = np.nan
     kept = ~np.isnan(values).any(axis=1) | keep
     table = Table(path, values[kept], kept, [found.names[i] for i in chosen])
-    if not len(table):
+    if not table.values.size:
         raise InputError(f"Every row of {path} lacks a reading. Choose the columns to read.")
     if table.missing:
         log.info("%s: left out %d of %d rows, which lack a reading", path, table.missing, len(kept))

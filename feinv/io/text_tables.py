@@ -19,9 +19,7 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"", *"-–—?.", "--", "na", "n/a", "n.a.", "#n/a", "nan", "-nan", "null", "none"}
 _BLANK = re.compile(r"""[\s,;|"\x1a]*$""")
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|%|//|!)+")  # but not a spreadsheet's #DIV/0!
-_WORD = re.compile(
-    r"(?![+-]?inf(inity)?$|#\w+.*[!?]$)(?![-+(]?[.,]?\d)(?!.*[\s\d.,]\d+$).", re.I
-)
+_WORD = re.compile(r"(?![+-]?inf(inity)?$|#\w+.*[!?]$)(?![-+(]?[.,]?\d)(?!.*[\s\d.,]\d+$).", re.I)
 _REMARK = re.compile(r".*[:=]|(grand )?totals?|sum|mean|average", re.I)
 _SAMPLE = 400
 
@@ -35,8 +33,13 @@ class Columns:
     faults: dict[int, str]
 
 
+def read_characters(path: Path) -> str:
+    encodings = ["utf-8", "cp1252", "latin-1"]  # unless there is a byte-order mark
+    return UnicodeDammit(path.read_bytes(), user_encodings=encodings).unicode_markup or ""
+
+
 def read_text(path: Path, after: str | None, decimal: str | None) -> Columns:
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = read_characters(path)
     text = re.sub(r"[dD](?<=\d.)(?=[+-]\d)", "e", text.replace("−", "-"))
     lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not _BLANK.match(line)]
     if after is not None:
@@ -123,8 +126,12 @@ class _Shape:
             votes[len(cells)] += sum(map(_is_number, cells))
         width = votes.most_common(1)[0][0]
         columns = zip(*(cells for cells in rows if len(cells) == width), strict=True)
-        given = [[cell for cell in column if cell.lower() not in _MISSING] for column in columns]
-        numeric = [i for i, c in enumerate(given) if c and 2 * sum(map(_is_number, c)) >= len(c)]
+        numeric = [
+            index
+            for index, cells in enumerate(columns)
+            if any(cells)
+            and sum(map(_is_number, cells)) * 2 >= sum(c.lower() not in _MISSING for c in cells)
+        ]
         return cls(separator, width, numeric or list(range(width)))
 
     def kind(self, line: str) -> str:
