@@ -41,6 +41,7 @@ from .inference.classical import landweber as landweber
 from .inference.classical import spectral_cutoff as spectral_cutoff
 from .inference.classical import tikhonov as tikhonov
 from .inference.map_estimate import map_estimate as map_estimate
+from .inference.mcmc import mcmc as mcmc
 from .inference.posterior import posterior as posterior
 from .inference.problem import Problem as Problem
 from .inference.questions import rkhs_norm as rkhs_norm
