@@ -92,8 +92,8 @@ class Factoriser:
         kept = pattern.within(self.free)
         owned = zip(space.starts[:-1], space.starts[1:], strict=True)
         self._routes = [np.flatnonzero(kept & (start <= i) & (i < stop)) for start, stop in owned]
-        codes = space.comm.alltoall([i[route] * n + j[route] for route in self._routes])
-        codes = np.concatenate([*codes, space.indices * (n + 1)])
+        sent = space.comm.alltoall([i[route] * n + j[route] for route in self._routes])
+        codes = np.concatenate([*sent, space.indices * (n + 1)])
         codes, self._targets = np.unique(codes, return_inverse=True)
         self._columns = (codes % n).astype(np.int32)
         self._starts = np.searchsorted(
