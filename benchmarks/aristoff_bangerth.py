@@ -1,0 +1,115 @@
+"""Samples the posterior of Aristoff and Bangerth (SIAM Review 65, 2023), with three methods.
+
+−∇·(θ∇u) = 10 on 32×32 bilinear cells, θ constant on 8×8 squares, ln θ ~ N(4, 2²), 169 readings.
+FOLDER holds z_hat.txt and posterior_mean.csv. Seconds are CPU time, summed over the ranks, with
+the MAP and warm-up. Random-walk Metropolis and pCN get as many of them as the default sampler.
+
+./run python benchmarks/aristoff_bangerth.py FOLDER [--draws 250]
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from arviz_stats.base import array_stats
+from dolfinx import fem, mesh
+from harness import table
+from mpi4py import MPI
+from ufl import dx, grad, inner
+
+import feinv
+
+CHAINS, NOISE, MEAN, STD = 4, 0.05, 4.0, 2.0
+CENTRES = [((i + 0.5) / 8, (j + 0.5) / 8) for j in range(8) for i in range(8)]
+SENSORS = [(i / 14, j / 14) for i in range(1, 14) for j in range(1, 14)]
+MISCOPIED = 8
+"""This published mean breaks the problem's symmetry."""
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("folder", type=Path)
+parser.add_argument("--draws", type=int, default=250)
+parser.add_argument("--alone", action="store_true", help="leave out the two simple methods")
+arguments = parser.parse_args()
+data = np.loadtxt(arguments.folder / "z_hat.txt").ravel()
+published = np.loadtxt(arguments.folder / "posterior_mean.csv", delimiter=",", skiprows=1)
+world = MPI.COMM_WORLD
+
+
+def build(comm):
+    quads = mesh.CellType.quadrilateral
+    U = fem.functionspace(mesh.create_unit_square(comm, 32, 32, quads), ("Lagrange", 1))
+    V = fem.functionspace(mesh.create_unit_square(comm, 8, 8, quads), ("DG", 0))
+    flow = feinv.PDE(
+        lambda u, theta, v: (theta * inner(grad(u), grad(v)) - 10 * v) * dx,
+        U,
+        V,
+        [feinv.Dirichlet(0.0)],
+    )
+    forward = feinv.PointValues(U, SENSORS) @ flow @ feinv.Pointwise(V, np.exp, np.exp)
+    prior = feinv.WhiteField(V, STD / 8, MEAN)  # the mean over a square has 8 times that std
+    return feinv.Problem(forward, data, NOISE, prior), {"log": feinv.PointValues(V, CENTRES)}
+
+
+def ours(draws, method, **options):
+    chains = feinv.mcmc(build, draws, method, chains=CHAINS, seed=1, **options)
+    return chains.traces["log"], chains.evaluations
+
+
+def random_walk(draws):
+    """Metropolis with white steps in ln θ, whose scale is tuned in the first third."""
+    problem, _ = build(MPI.COMM_SELF)
+    forward, chains = problem.forward, []
+    order = feinv.PointValues(forward.domain, CENTRES).apply(np.arange(64.0)[:, None])
+
+    def energy(x):
+        misfit = np.sum((forward.apply(x) - problem.data) ** 2) / NOISE**2
+        return (misfit + np.sum((x - MEAN) ** 2) / STD**2) / 2
+
+    for seed in range(world.rank, CHAINS, world.size):
+        rng, x, scale, trace = np.random.default_rng(seed), np.zeros((64, 1)), 0.0725, []
+        level = energy(x)
+        for step in range(-(draws // 2), draws):
+            trial = x + scale * rng.standard_normal(x.shape)
+            if moved := np.log(rng.random()) < level - (new := energy(trial)):
+                x, level = trial, new
+            if step < 0:
+                scale *= np.exp(0.02 * (moved - 0.234))
+            else:
+                trace.append(x[order[:, 0].round().astype(int), 0])
+        chains.append(trace)
+    return np.array(world.allreduce(chains)), CHAINS * (draws + draws // 2)
+
+
+def timed(name, run, *options, **keywords):
+    """A row of the table, and the chains of ln θ."""
+    start = time.process_time()
+    logs, evaluations = run(*options, **keywords)
+    seconds = world.allreduce(time.process_time() - start)
+    ess, rhat = array_stats.ess(logs, 0, 1), array_stats.rhat(logs, 0, 1).max()
+    rates = ess.min() / seconds, np.median(ess) / seconds
+    return [name, evaluations, seconds, rhat, ess.min(), np.median(ess), *rates], logs
+
+
+problem, _ = build(MPI.COMM_SELF)
+start = time.process_time()
+for level in np.linspace(0, 1, 200):
+    problem.forward(level)
+one_solve = world.bcast(time.process_time() - start) / 200
+
+row, logs = timed("hmc (default)", ours, arguments.draws, "hmc")
+rows, steps = [row], int(row[2] / one_solve / CHAINS / 1.5)
+if not arguments.alone:
+    rows.append(timed("pcn", ours, steps, "pcn", start=0.0)[0])
+    rows.append(timed("random walk", random_walk, steps)[0])
+
+theta = np.exp(logs)
+errors = np.hypot(array_stats.mcse(theta, 0, 1), published[:, 2] / 2)
+scores = np.delete(np.abs(theta.mean(axis=(0, 1)) - published[:, 1]) / errors, MISCOPIED)
+if world.rank == 0:
+    sizes = ["least ESS", "median ESS", "least ESS/s", "median ESS/s"]
+    table(["Method", "evaluations", "seconds", "worst R-hat", *sizes], rows)
+    print(
+        f"Distance to the published means, in Monte Carlo errors: median {np.median(scores):.2f}, "
+        f"largest {scores.max():.1f}; {np.sum(scores < 3)} of {len(scores)} are within 3."
+    )
