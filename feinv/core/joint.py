@@ -11,6 +11,7 @@ from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
 from feinv.core.model import Parametrisation, Prior
 from feinv.core.operator import Linear, Operator, SparseOperator
+from feinv.core.parallel import largest
 from feinv.core.random import Random
 from feinv.core.space import Product, Space
 
@@ -68,6 +69,13 @@ def is_proper(gaussian: GaussianMeasure | None) -> bool:
     if isinstance(gaussian, Independent):
         return all(map(is_proper, gaussian.parts))
     return gaussian is not None and not isinstance(gaussian, _Vague)
+
+
+def magnitudes(space: Space, block: Block) -> Block:
+    """For each row, the largest entry in its part of the space, or 1 if that part is zero."""
+    if isinstance(space, Product):
+        return space.each(lambda i, part: magnitudes(space.parts[i], part), block)
+    return np.full_like(block, largest(space.comm, np.abs(block)) or 1.0)
 
 
 def identity(space: Space) -> SparseOperator:

@@ -121,8 +121,8 @@ def map_estimate(
     objective = Objective(forward, likelihood(problem, choice.alpha), form, limits)
     if start is not None:
         start = start.point if isinstance(start, MapEstimate) else space.read(start, "start")
-    search = Search(objective, tolerance, max_iterations)
-    objective, outcome = search.run(start, radius)
+    search = Search(objective, start, radius, tolerance, max_iterations)
+    objective, outcome = search.run(problem, checkpoint)
     estimate = _report(objective, replace(outcome, iterations=search.iterations), choice)
     if outcome.failure:
         raise ConvergenceError(

@@ -8,9 +8,8 @@ from petsc4py import PETSc
 from feinv.core import petsc
 from feinv.core.layout import Block
 from feinv.core.parallel import anywhere
-from feinv.core.progress import Progress
 from feinv.inference.minimise.hessian import Solve
-from feinv.inference.minimise.model import Goal, Model, Step
+from feinv.inference.minimise.model import Goal, Model, OnStep, Step
 
 _MISSED = 1e-4
 
@@ -23,7 +22,7 @@ def newton_step(model: Model, goal: Goal) -> Step:
     return Step(change, model.smooth - fall, missed * fall, 1)
 
 
-def minimise_in_box(model: Model, goal: Goal, progress: Progress) -> Step:
+def minimise_in_box(model: Model, goal: Goal, on_step: OnStep) -> Step:
     """Run TAO, and then measure the error afresh, since its reasons for stopping prove nothing."""
     space, box = model.hessian.space, model.box
     problem = BoxProblem(model, goal)
@@ -40,7 +39,7 @@ def minimise_in_box(model: Model, goal: Goal, progress: Progress) -> Step:
         tao.setVariableBounds(lower, upper)
         tao.setMaximumIterations(goal.max_iterations)
         tao.setConvergenceTest(problem.test)
-        tao.setMonitor(lambda _: progress.advance())
+        tao.setMonitor(lambda _: on_step(problem.unscaled(x)))
         ksp = tao.getKSP()
         ksp.setType("preonly")
         ksp.pc.setType("python")
@@ -75,6 +74,7 @@ class BoxProblem:
         self.scale = np.sqrt(self._unit / np.where(diagonal > 0, diagonal, np.inf))
         self.scale[diagonal <= 0] = 1
         self._rows: Any = slice(None)
+        self._has_failed = False
         self._last = self._space.zeros(), (0.0, model.gradient)
         self._solver: tuple[Block, Solve] | None = None
         self._newton: tuple[Block, Block, Block] | None = None
@@ -108,7 +108,7 @@ class BoxProblem:
         change, gradient = self.change(step)
         if self.error(step, gradient) <= self._goal.error(self._model.smooth + change):
             tao.setConvergedReason(PETSc.TAO.Reason.CONVERGED_USER)
-        elif tao.getIterationNumber() >= tao.getMaximumIterations():
+        elif self._has_failed or tao.getIterationNumber() >= tao.getMaximumIterations():
             tao.setConvergedReason(PETSc.TAO.Reason.DIVERGED_MAXITS)
 
     def multiply(self, block: Block) -> Block:
@@ -118,6 +118,10 @@ class BoxProblem:
 
     def mult(self, _: Any, x: PETSc.Vec, y: PETSc.Vec) -> None:
         y.array[:] = self.multiply(x.array_r[:, None])[:, 0]
+
+    def shift(self, *_: Any) -> None:
+        """TAO's remedy after a Newton step has failed, which is too slow to wait for."""
+        self._has_failed = True
 
     def createSubMatrix(self, _: Any, rows: PETSc.IS, *__: Any) -> PETSc.Mat:
         self._rows = rows.indices - self._space.owned.start

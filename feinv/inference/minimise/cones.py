@@ -22,10 +22,10 @@ class Cone(ABC):
         """W."""
 
     @abstractmethod
-    def aim(self, mu: float, corrected: bool) -> Block:
+    def aim(self, mu: float, correction: float) -> Block:
         """Aim at μ, and return the gradient after the step if Δz were 0.
 
-        If `corrected`, allow for the second-order error of the last direction (Mehrotra, 1992).
+        Allow for this share of the second-order error of the last direction (Mehrotra, 1992).
         """
 
     @abstractmethod
@@ -80,8 +80,8 @@ class HalfLines(Cone):
     def weights(self) -> sparse.sparray:
         return sparse.diags_array(self._by_row(self._v / self._s)[:, 0], shape=(self._size,) * 2)
 
-    def aim(self, mu: float, corrected: bool) -> Block:
-        self._pull = (self._counts + mu - corrected * self._ds * self._dv) / self._s
+    def aim(self, mu: float, correction: float) -> Block:
+        self._pull = (self._counts + mu - correction * self._ds * self._dv) / self._s
         multiplier = self._pull - self._v / self._s * self._shortfall
         return self._by_row(self._signs * (self._price - multiplier))
 
@@ -123,11 +123,10 @@ class SecondOrder(Cone):
 
     def __init__(self, term: Norms, z: Block, mu: float) -> None:
         runs = (z - term.centre).reshape(-1, term.width).T
-        least = mu / term.weights
-        self._s = np.vstack([least + np.hypot(least, np.linalg.norm(runs, axis=0)), runs])
-        self._v = _mirror(self._s) * term.weights / self._s[0]
+        self._s = np.vstack([mu / term.weights + 2 * np.linalg.norm(runs, axis=0), runs])
+        self._v = np.vstack([term.weights, np.zeros_like(runs)])
         self._ds = self._dv = self._pull = np.zeros_like(self._s)
-        self.count = len(least)
+        self.count = len(term.weights)
         self._rescale()
 
     def _rescale(self) -> None:
@@ -147,21 +146,22 @@ class SecondOrder(Cone):
         blocks = np.ascontiguousarray(self._blocks.transpose(2, 0, 1))
         return sparse.bsr_array((blocks, runs[:-1], runs), shape=(size, size)).tocsr()
 
-    def aim(self, mu: float, corrected: bool) -> Block:
+    def aim(self, mu: float, correction: float) -> Block:
         self._pull = mu * _mirror(self._v) / _determinant(self._v) - self._s
-        if corrected:
+        if correction:
             a, b = _boost(_mirror(self._w), self._ds), _boost(self._w, self._dv)
             product = np.vstack([_dot(a, b), a[0] * b[1:] + b[0] * a[1:]])
             middle = _boost(self._w, self._v)
             first = _dot(_mirror(middle), product) / _determinant(self._v)
             quotient = np.vstack([first, (product[1:] - first * middle[1:]) / middle[0]])
-            self._pull -= _boost(self._w, quotient)
+            self._pull -= correction * _boost(self._w, quotient)
         return (-self._v[1:] - self._weighted(self._pull[1:])).T.reshape(-1, 1)
 
     def follow(self, change: Block) -> float:
         dz = change.reshape(self.count, len(self._blocks)).T
         dp = self._weighted(dz - self._pull[1:])
-        dt = self._pull[0] + 2 * self._eta**2 * self._w[0] * _dot(self._w[1:], dp)
+        w0, w1 = self._w[0], self._w[1:]  # by way of dp, dt would lose half its digits
+        dt = self._pull[0] + 2 * w0 * _dot(w1, dz - self._pull[1:]) / (1 + 2 * _dot(w1, w1))
         self._ds, self._dv = np.vstack([dt, dz]), np.vstack([np.zeros(self.count), -dp])
         return max(_urgency(self._s, self._ds), _urgency(self._v, self._dv))
 

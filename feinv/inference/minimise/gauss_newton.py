@@ -1,6 +1,5 @@
 """Minimises an objective by a line search towards the minimum of one convex model after another."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from feinv.core.progress import Progress
 from feinv.core.terms import Limits
 from feinv.inference.minimise.box import minimise_in_box, newton_step
 from feinv.inference.minimise.interior import minimise_with_cones
-from feinv.inference.minimise.model import Goal, Model, Step
+from feinv.inference.minimise.model import Goal, Model, OnStep, Step
 from feinv.inference.minimise.objective import Objective, Point
 
 _MOST_PROJECTED_STEPS = 40
@@ -33,10 +32,8 @@ class Outcome:
     failure: str = ""
 
 
-def gauss_newton(
-    objective: Objective, point: Point, goal: Goal, on_step: Callable[[Outcome], None]
-) -> Outcome:
-    """For a linear forward model, the goal's iterations are those spent on the models."""
+def gauss_newton(objective: Objective, point: Point, goal: Goal, on_step: OnStep) -> Outcome:
+    """`on_step` is shown each θ. For a linear model, the iterations are those spent on models."""
     outcome, is_linear = Outcome(point, np.inf, 0), objective.is_linear
     with Progress("MAP estimate") as progress:
         while (left := goal.max_iterations - outcome.iterations) > 0:
@@ -45,7 +42,13 @@ def gauss_newton(
             inner = replace(goal, start=before, max_iterations=left)
             if not is_linear:
                 inner = replace(inner, forcing=_FORCING, max_iterations=1000)
-            step = minimise_model(objective.model(point), inner, progress)
+
+            def on_inner_step(change: Block, point: Point = point) -> None:
+                progress.advance()
+                if is_linear:  # one model is then the whole search
+                    on_step(point.theta + change)
+
+            step = minimise_model(objective.model(point), inner, on_inner_step)
             fall = before - step.cost
             error = max(fall, 0) + step.error
             is_last = error <= goal.error(point.cost) < np.inf
@@ -57,31 +60,33 @@ def gauss_newton(
             outcome = Outcome(moved or point, error, iterations, step.sides)
             cost = outcome.point.cost
             is_stuck = not cost < before - 1e-3 * goal.error(cost)
-            if error <= (goal.fair_error(cost) if is_stuck else goal.error(cost)) < np.inf:
+            is_spent = is_stuck or (
+                is_linear and step.is_final and iterations < goal.max_iterations
+            )
+            if error <= (goal.fair_error(cost) if is_spent else goal.error(cost)) < np.inf:
                 return outcome
-            if is_stuck:
+            if is_stuck and iterations < goal.max_iterations:
                 return replace(outcome, failure="no step lowers the cost")
-            on_step(outcome)
-            progress.advance(0, f"cost {cost:.8g}")
+            on_step(outcome.point.theta)
+            progress.advance(note=f"cost {cost:.8g}")
     return replace(outcome, failure=f"it has taken max_iterations = {goal.max_iterations} steps")
 
 
-def minimise_model(model: Model, goal: Goal, progress: Progress) -> Step:
+def minimise_model(model: Model, goal: Goal, on_step: OnStep) -> Step:
     interior = replace(goal, max_iterations=min(goal.max_iterations, _MOST_INTERIOR_STEPS))
     if model.pieces:
-        return minimise_with_cones(model, interior, progress)
+        return minimise_with_cones(model, interior, on_step)
     is_steered = bool(petsc.user_options("map"))
     if not anywhere(model.hessian.space.comm, model.free & model.box.is_finite) and not is_steered:
-        progress.advance()
         return newton_step(model, goal)
     most = min(goal.max_iterations, 1000 if is_steered else _MOST_PROJECTED_STEPS)
-    step = minimise_in_box(model, replace(goal, max_iterations=most), progress)
+    step = minimise_in_box(model, replace(goal, max_iterations=most), on_step)
     if step.error <= goal.error(step.cost) or step.iterations >= goal.max_iterations:
         return step
     if is_steered and step.error > goal.fair_error(step.cost):
         raise ConvergenceError(f"TAO has not converged with the options -{petsc.prefix('map')}.")
     # Projected steps crawl where the Hessian is nearly singular on the free unknowns.
-    other = minimise_with_cones(model, interior, progress)
+    other = minimise_with_cones(model, interior, on_step)
     best = min(step, other, key=lambda s: s.error)
     return replace(best, iterations=step.iterations + other.iterations)
 

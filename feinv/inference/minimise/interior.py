@@ -11,38 +11,36 @@ import numpy as np
 from scipy import sparse
 
 from feinv.core.errors import InputError
-from feinv.core.joint import identity
+from feinv.core.joint import identity, magnitudes
 from feinv.core.layout import Block
 from feinv.core.parallel import anywhere, largest, total
-from feinv.core.progress import Progress
-from feinv.core.space import Product, Space
 from feinv.core.terms import Counts, Limits, Norms
 from feinv.inference.minimise.cones import Cone, HalfLines, SecondOrder
 from feinv.inference.minimise.curvature import Curvature
 from feinv.inference.minimise.hessian import Solve
-from feinv.inference.minimise.model import Goal, Model, Piece, Step
+from feinv.inference.minimise.model import Goal, Model, OnStep, Piece, Step
 
 _MISSED = 1e-4
 _FEASIBLE = 1e-10
 """The relative violation of limits that may remain."""
 
-_PATIENCE = 8
-"""Iterations without a better point, after which rounding is taken to allow no more."""
+_PATIENCE = 5
+"""So many iterations near the end without a better point mean that rounding allows no more."""
 
 
-def minimise_with_cones(model: Model, goal: Goal, progress: Progress) -> Step:
+def minimise_with_cones(model: Model, goal: Goal, on_step: OnStep) -> Step:
     path, comm = _Path(model), model.hessian.space.comm
-    best, since, iteration = None, 0, 0
+    best, since, iteration = None, 0.0, 0
     while iteration < goal.max_iterations and since < _PATIENCE:
         iteration += 1
         solve = path.solver()
-        direction, longest, decrement = path.direction(solve, 0.0, False)
+        direction, longest, decrement = path.direction(solve, 0.0, 0.0)
         error = total(comm, sum(cone.gap() for cone in path.cones)) + decrement / 2
         if not np.isfinite(error):
             break
         cost = path.cost()
         if largest(comm, [c.violation() for c in path.cones]) <= _FEASIBLE and cost < np.inf:
-            since += 1
+            since += 1 if error <= 1e2 * goal.fair_error(cost) else 0.2
             if best is None or error < best.error:
                 since *= best is not None and error > 0.7 * best.error
                 best = Step(path.step, cost, error, 0, tuple(c.sides() for c in path.cones))
@@ -51,9 +49,9 @@ def minimise_with_cones(model: Model, goal: Goal, progress: Progress) -> Step:
         if path.count:
             before, after = (path.products(length) for length in (0.0, min(longest, 1.0)))
             mu = min(max(after / before, 0), 1) ** 3 * before / path.count
-            direction, longest, _ = path.direction(solve, mu, True)
+            direction, longest, _ = path.direction(solve, mu, min(3 * longest, 1.0))
         path.advance(direction, min(0.99 * longest, 1.0))
-        progress.advance(note=f"duality gap {error:.1e}")
+        on_step(path.step)
         del solve  # so that two factors are never held
     if best is None:
         if iteration < goal.max_iterations or path.is_stuck:
@@ -62,7 +60,7 @@ def minimise_with_cones(model: Model, goal: Goal, progress: Progress) -> Step:
                 "Poisson rate. Widen the bounds or the prior."
             )
         return Step(path.step, path.cost(), np.inf, iteration)
-    return _snapped(model, replace(best, iterations=iteration), goal)
+    return _snapped(model, replace(best, iterations=iteration, is_final=True), goal)
 
 
 def _snapped(model: Model, step: Step, goal: Goal) -> Step:
@@ -108,10 +106,10 @@ class _Path:
         extras = [(p.operator, c.weights()) for p, c in zip(self._pieces, self.cones, strict=True)]
         return self._model.hessian.solver(self._model.free, extras)
 
-    def direction(self, solve: Solve, mu: float, corrected: bool) -> tuple[Block, float, float]:
+    def direction(self, solve: Solve, mu: float, correction: float) -> tuple[Block, float, float]:
         """The Newton direction towards μ, the step to the boundary, and the squared decrement."""
         pairs = list(zip(self._pieces, self.cones, strict=True))
-        pulls = (piece.operator.apply_transpose(cone.aim(mu, corrected)) for piece, cone in pairs)
+        pulls = (piece.operator.apply_transpose(cone.aim(mu, correction)) for piece, cone in pairs)
         gradient = sum(pulls, self._gradient)
         direction = solve(-gradient, _MISSED)
         self._changes = [piece.operator.apply(direction) for piece in self._pieces]
@@ -173,10 +171,4 @@ def _reach(piece: Piece, move: Block) -> Block:
     if not isinstance(piece.term, Limits):
         return piece.start
     violation = np.abs(piece.term.clip(piece.start) - piece.start)
-    return _largest_by_part(piece.operator.codomain, np.abs(piece.operator.apply(move)) + violation)
-
-
-def _largest_by_part(space: Space, sizes: Block) -> Block:
-    if isinstance(space, Product):
-        return space.each(lambda i, part: _largest_by_part(space.parts[i], part), sizes)
-    return np.full_like(sizes, largest(space.comm, sizes) or 1.0)
+    return magnitudes(piece.operator.codomain, np.abs(piece.operator.apply(move)) + violation)

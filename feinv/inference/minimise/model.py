@@ -1,6 +1,6 @@
 """The convex problem that one Gauss-Newton step solves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,9 @@ from feinv.core.parallel import total
 from feinv.core.terms import Limits, Term
 from feinv.inference.minimise.curvature import Curvature
 from feinv.inference.minimise.hessian import Hessian
+
+type OnStep = Callable[[Block], None]
+"""Is shown the step so far, at each iteration."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Step:
         The Newton systems solved.
     sides
         For each piece: −1 or 1 in rows on a lower or upper limit, 1 where a norm vanishes, else 0.
+    is_final
+        Whether it is of no use to start again from the step's end.
     """
 
     change: Block
@@ -75,6 +80,7 @@ class Step:
     error: float
     iterations: int
     sides: tuple[np.ndarray, ...] = ()
+    is_final: bool = False
 
 
 @dataclass(frozen=True)

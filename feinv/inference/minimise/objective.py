@@ -45,29 +45,36 @@ class Objective:
         self.forward, self.fit, self.form, self.bounds = forward, fit, form, bounds
         self.space = form.space
         self.prior = Quadratic(form.space, form.gaussian)
-        self.norms = [penalty.norms for penalty in form.penalties]
         self._operators = [Curvature(p.operator, True, None) for p in form.penalties]
         self._synthesis = form.synthesis and Curvature(form.synthesis, True, self.prior.covariance)
         self._hessians: dict[Map, Hessian] = {}
-        self.weight: float | None = None
+        self.weight = next((p.weight for p in form.penalties), None)
         self.radius: float | None = None
         self.box, self.limits = self._constraints(1.0)
 
     def varied(
-        self, *, forward: Map | None = None, weight: float = 1.0, radius: float | None = None
+        self,
+        *,
+        forward: Map | None = None,
+        weight: float | None = None,
+        radius: float | None = None,
     ) -> Self:
-        """A copy with `weight` on the penalties that state none, and its box scaled by `radius`."""
+        """A copy with another model, `weight` for penalties that state none, or a scaled box."""
         other = copy.copy(self)
-        other.forward = forward or self.forward
-        other.norms = [
-            replace(p.norms, weights=(p.weight or weight) * p.norms.weights)
-            for p in self.form.penalties
-        ]
+        other.forward, other.weight = forward or self.forward, weight or self.weight
         if radius is not None:
             if self.form.radii is None:
                 other.bounds = Limits(radius * self.bounds.lower, radius * self.bounds.upper)
-            other.box, other.limits = other._constraints(radius)
+            other.radius = (self.radius or 1.0) * radius
+            other.box, other.limits = other._constraints(other.radius)
         return other
+
+    @property
+    def norms(self) -> list[Norms]:
+        return [
+            replace(p.norms, weights=(p.weight or self.weight or 1.0) * p.norms.weights)
+            for p in self.form.penalties
+        ]
 
     @property
     def is_linear(self) -> bool:
