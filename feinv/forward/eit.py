@@ -114,8 +114,7 @@ class EIT(Map):
         domain = Product([space, self.contacts]) if estimate_contacts else space
         super().__init__(domain, Euclidean(len(i), comm))
         owned = self.codomain.owned
-        left, right = drives.T[owned] @ model.drives, senses.T[owned] @ model.senses
-        self._readout = np.repeat(left, right.shape[1], axis=1) * np.tile(right, left.shape[1])
+        self._readout = model.readout(drives[:, owned], senses[:, owned])
 
         self._offset, self.background = self.codomain.zeros(), background
         if reference is not None:

@@ -1,6 +1,7 @@
 """Solves the complete electrode model, and differentiates it."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from dolfinx import fem
@@ -12,7 +13,7 @@ from feinv.core.matrix import Matrix
 from feinv.core.parallel import smallest, total
 from feinv.core.solver import solver_for
 from feinv.fem.space import L2
-from feinv.forward.electrode_terms import Piece, Terms, cell_tensors, contact_tensors
+from feinv.forward.electrode_terms import Terms, cell_tensors, contact_tensors
 
 _MOST_BYTES = 1e9
 """A rank keeps so much of a Jacobian. It recomputes a larger one, piece by piece, at each use."""
@@ -21,15 +22,11 @@ _PIECE_BYTES = 5e7
 
 
 class ElectrodeModel:
-    """The *transfer* dᵀ R s of the resistance matrix R, for bases d and s of the patterns in use.
+    """The *transfer*: the distinct entries of dᵀ R s, for the electrodes' resistance matrix R.
 
-    There are fewer such numbers than data wherever patterns are redundant, and at most L − 1
-    solves give all of them with their derivatives. All methods are collective.
-
-    Attributes
-    ----------
-    drives, senses
-        Orthonormal bases of the currents and of the measurements, whose columns sum to zero.
+    Here d and s are orthonormal bases of the currents and of the measurements, whose columns sum
+    to zero. All readings are combinations of these few numbers, and at most L − 1 solves give them
+    with their derivatives. All methods are collective.
     """
 
     def __init__(
@@ -41,8 +38,13 @@ class ElectrodeModel:
         degree: int,
     ) -> None:
         comm, count = space.comm, len(facets)
-        self.space, self.drives, self.senses = space, _span(currents), _span(measurements)
-        self._basis = _span(np.hstack([self.drives, self.senses]))
+        self.space, self._drives, self._senses = space, _span(currents), _span(measurements)
+        self._basis = _span(np.hstack([self._drives, self._senses]))
+        table = np.ones((self._drives.shape[1], self._senses.shape[1]))
+        self._is_symmetric = table.shape == (self._basis.shape[1],) * 2
+        if self._is_symmetric:  # by reciprocity, once both have one basis
+            self._drives = self._senses = self._basis
+        self._distinct = np.flatnonzero(np.triu(table) if self._is_symmetric else table)
 
         # The electrodes' potentials come last, so that the field keeps its numbering.
         potential = L2(fem.functionspace(space.mesh, ("Lagrange", degree)))
@@ -52,12 +54,11 @@ class ElectrodeModel:
         if holds_electrodes:
             self._load[-count:] = self._basis
 
-        unknowns = potential.cell_unknowns[:, :, 0]
-        nodes, unknowns = np.unique(unknowns, return_inverse=True)
-        self._numbers = np.concatenate([nodes, potential.size + np.arange(count)])
-        self._potentials = Exchange(self._layout, self._numbers)
+        nodes, unknowns = np.unique(potential.cell_unknowns[:, :, 0], return_inverse=True)
+        numbers = np.concatenate([nodes, potential.size + np.arange(count)])
+        self._potentials = Exchange(self._layout, numbers)
         touched, parameters = np.unique(space.cell_unknowns[:, :, 0], return_inverse=True)
-        self._conductivities, self._split = Exchange(space, touched), len(touched)
+        self._conductivities, self._sizes = Exchange(space, touched), (len(touched), count)
 
         electrode = np.repeat(np.arange(count), [len(part) for part in facets])[:, None]
         cells, contacts = contact_tensors(potential, np.concatenate(facets))
@@ -68,17 +69,23 @@ class ElectrodeModel:
             Terms(contacts, len(touched) + electrode, joined),
         )
 
-        # Entries that several elements share are summed before each factorisation sees them.
-        size = len(self._numbers)
-        pairs = [t.unknowns[:, :, None] * size + t.unknowns[:, None] for t in self._terms]
+        # Where each entry of each element goes, so that an assembly is one sum.
+        pairs = [t.unknowns[:, :, None] * len(numbers) + t.unknowns[:, None] for t in self._terms]
         entries, self._slots = np.unique(np.concatenate(pairs, axis=None), return_inverse=True)
-        self._pattern = self._numbers[np.array(np.divmod(entries, size))]
+        self._pattern = numbers[np.array(np.divmod(entries, len(numbers)))]
+
+    def readout(self, currents: np.ndarray, measurements: np.ndarray) -> np.ndarray:
+        """The matrix from the transfer to the reading of each pair of columns."""
+        weights = (currents.T @ self._drives)[:, :, None] * (measurements.T @ self._senses)[:, None]
+        if self._is_symmetric:
+            weights += np.tril(weights, -1).mT
+        return weights[:, *np.divmod(self._distinct, weights.shape[2])]
 
     def solve(self, conductivity: Block, impedances: np.ndarray) -> "Solution":
         if not (least := smallest(self.space.comm, conductivity)) > 0:
             raise ConvergenceError(
-                f"The conductivity must be positive; its least value is {least:g}. To keep it so, "
-                "compose with Pointwise(V, np.exp) or give bounds."
+                f"The conductivity must be positive; its least value is {least:g}. Compose with "
+                "Pointwise(V, np.exp), or give the prior a positive mean or the search a start."
             )
         p = np.concatenate([self._conductivities.fetch(conductivity)[:, 0], 1 / impedances])
         pieces = np.concatenate([terms.matrices(p) for terms in self._terms], axis=None)
@@ -94,7 +101,7 @@ class ElectrodeModel:
                 "spans too many orders of magnitude, or the mesh is in several pieces."
             ) from None
         fields = self._potentials.fetch(solver.solve(self._load))
-        u, w = (fields @ (self._basis.T @ basis) for basis in (self.drives, self.senses))
+        u, w = (fields @ (self._basis.T @ basis) for basis in (self._drives, self._senses))
         return Solution(self, u, w)
 
 
@@ -103,38 +110,48 @@ class Solution:
 
     def __init__(self, model: ElectrodeModel, u: np.ndarray, w: np.ndarray) -> None:
         self._model, self._u, self._w = model, u, w
-        self._electrodes = len(model.senses)
-        self.transfer = (u[-self._electrodes :].T @ model.senses).reshape(-1, 1)
-        self._kept: list[Piece] = []
+        table = u[-len(model._senses) :].T @ model._senses
+        self.transfer = table.ravel()[model._distinct, None]
+        self._count = sum(model._sizes)
+        self._is_kept = self._count * self.transfer.nbytes <= _MOST_BYTES
 
     def push(self, conductivity: Block, conductances: np.ndarray) -> np.ndarray:
         """The change of the transfer, for changes of the conductivity and of the contacts' 1/z."""
         p = np.vstack([self._model._conductivities.fetch(conductivity), conductances])
-        change = np.zeros((len(self.transfer), p.shape[1]))
-        for touched, rows in self._pieces():
-            change -= rows.T @ p[touched]
-        return total(self._model.space.comm, change)
+        if self._is_kept:
+            change = self._whole.T @ p
+        else:
+            change = np.zeros((len(self.transfer), p.shape[1]))
+            for touched, rows in self._pieces():
+                change += rows.T @ p[touched]
+        return -total(self._model.space.comm, change)
 
     def pull(self, dual: np.ndarray) -> tuple[Block, np.ndarray]:
         """The transpose of `push`."""
-        model, dual = self._model, -dual
-        p = np.zeros((model._split + self._electrodes, dual.shape[1]))
-        for touched, rows in self._pieces():
-            p[touched] += rows @ dual
-        cells, contacts = np.split(p, [model._split])
-        return model._conductivities.add(cells), total(model.space.comm, contacts)
+        model = self._model
+        if self._is_kept:
+            p = self._whole @ -dual
+        else:
+            p = np.zeros((self._count, dual.shape[1]))
+            for touched, rows in self._pieces():
+                p[touched] -= rows @ dual
+        field, contacts = np.split(p, model._sizes[:1])
+        return model._conductivities.add(field), total(model.space.comm, contacts)
 
-    def _pieces(self) -> Iterator[Piece]:
-        if not self._kept and self._model._split * self.transfer.nbytes <= _MOST_BYTES:
-            self._kept = list(self._compute(np.inf))
-        return iter(self._kept or self._compute(_PIECE_BYTES))
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self._rows(self._count, *self._model._terms)
 
-    def _compute(self, room: float) -> Iterator[Piece]:
+    def _pieces(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for terms in self._model._terms:
-            count = len(terms.tensors)
-            step = int(min(count, room / self.transfer.nbytes)) + 1
-            for start in range(0, count, step):
-                yield terms.sensitivities(self._u, self._w, slice(start, start + step))
+            for touched, piece in terms.pieces(1 + int(_PIECE_BYTES / self.transfer.nbytes)):
+                yield touched, self._rows(len(touched), piece)
+
+    def _rows(self, count: int, *parts: Terms) -> np.ndarray:
+        rows = np.zeros((count, len(self.transfer)))
+        for terms in parts:
+            terms.add_sensitivities(self._u, self._w, self._model._distinct, rows)
+        return rows
 
 
 def _span(patterns: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ Its matrix is linear in the conductivity and in the contact conductances: A(p) =
 small dense pieces of the Aₖ therefore give both the matrix and every sensitivity uᵀ Aₖ w.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +13,7 @@ import numba
 import numpy as np
 from dolfinx.mesh import Mesh
 
-from feinv.core.layout import as_slice
 from feinv.fem.space import L2
-
-type Piece = tuple[np.ndarray | slice, np.ndarray]
-"""Each k on some elements, and for it their share of uᵀ Aₖ w, flattened to a row."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +31,18 @@ class Terms:
         """The part of A(p) on each element."""
         return np.einsum("ek,ekij->eij", p[self.parameters], self.tensors)
 
-    def sensitivities(self, u: np.ndarray, w: np.ndarray, elements: slice) -> Piece:
-        touched, places = np.unique(self.parameters[elements], return_inverse=True)
-        rows = np.zeros((len(touched), u.shape[1], w.shape[1]))
-        _add_products(self.tensors[elements], places, self.unknowns[elements], u, w, rows)
-        return as_slice(touched), rows.reshape(len(rows), u.shape[1] * w.shape[1])
+    def add_sensitivities(
+        self, u: np.ndarray, w: np.ndarray, wanted: np.ndarray, out: np.ndarray
+    ) -> None:
+        """Add the `wanted` entries of the flattened matrix uᵀ Aₖ w to row k of `out`."""
+        _add_products(self.tensors, self.parameters, self.unknowns, u, w, wanted, out)
+
+    def pieces(self, size: int) -> Iterator[tuple[np.ndarray, "Terms"]]:
+        """Runs of so many elements, each with the parameters it has, which it numbers afresh."""
+        for start in range(0, len(self.tensors), size):
+            run = slice(start, start + size)
+            touched, places = np.unique(self.parameters[run], return_inverse=True)
+            yield touched, Terms(self.tensors[run], places, self.unknowns[run])
 
 
 def cell_tensors(conductivity: L2, potential: L2) -> np.ndarray:
@@ -90,20 +94,24 @@ def _tangents(mesh: Mesh, cells: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(cache=True, fastmath=True)
-def _add_products(tensors: Any, places: Any, unknowns: Any, u: Any, w: Any, out: Any) -> None:
+def _add_products(
+    tensors: Any, parameters: Any, unknowns: Any, u: Any, w: Any, wanted: Any, out: Any
+) -> None:
     count, width = unknowns.shape[1], w.shape[1]
-    flux = np.empty((count, width))
+    flux, product = np.empty((count, width)), np.empty((u.shape[1], width))
+    flat = product.reshape(-1)
     for e in range(len(tensors)):
         for k in range(tensors.shape[1]):
-            flux[:] = 0
+            flux[:], product[:] = 0, 0
             for i in range(count):
                 for j in range(count):
                     factor, source = tensors[e, k, i, j], w[unknowns[e, j]]
                     for b in range(width):
                         flux[i, b] += factor * source[b]
-            for a in range(u.shape[1]):
-                target = out[places[e, k], a]
-                for i in range(count):
-                    factor = u[unknowns[e, i], a]
+            for i in range(count):
+                for a, factor in enumerate(u[unknowns[e, i]]):
                     for b in range(width):
-                        target[b] += factor * flux[i, b]
+                        product[a, b] += factor * flux[i, b]
+            target = out[parameters[e, k]]
+            for c in range(len(wanted)):
+                target[c] += flat[np.uint64(wanted[c])]
