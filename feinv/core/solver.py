@@ -69,7 +69,7 @@ def solver_for(matrix: Matrix, name: str) -> Solver:
         factor, entries = total(
             matrix.rows.comm, [subdomain.analysis.counts.sum(), subdomain.matrix.nnz]
         )
-        cost = 4 * factor // max(entries, 1)  # two sweeps, at half the speed of a product
+        cost = 2 * factor // max(entries, 1)
     if cost > _LEAST_POLYNOMIAL_COST and (series := _inverse_series(matrix, cost)):
         return PolynomialSolver(matrix, series)
     return DirectSolver(subdomain) if subdomain.fits else PetscSolver(matrix, name, "hypre")
