@@ -1,5 +1,7 @@
 """Quadrature of a kernel against the basis functions of each cell."""
 
+from collections.abc import Callable
+
 import basix
 import numpy as np
 from dolfinx import fem
@@ -8,7 +10,14 @@ from scipy.special import roots_sh_legendre
 from feinv.core.kernels.function import Kernel, require_finite
 from feinv.core.kernels.sites import CloseCalls, Sites
 from feinv.core.layout import Layout
+from feinv.core.parallel import total
 from feinv.fem.space import L2
+
+_DEGREES = {1: (7, 11, 15, 31), 2: (2, 4, 6, 8, 12), 3: (2, 3, 5, 6)}
+"""The rules to choose from, by the dimension of the cells."""
+
+_CHEAP = 4e6
+"""So many values of a kernel are spent on quadrature without asking whether they are needed."""
 
 
 class Cells(Sites):
@@ -32,9 +41,30 @@ class Cells(Sites):
         self._shape = mesh.ufl_domain().ufl_coordinate_element().basix_element
         self._is_simplex, self.tdim = mesh.ufl_cell().is_simplex, mesh.topology.dim
         self._is_affine = self._is_simplex and self._shape.degree == 1
-        self.use_degree(space.degree + 1)
+        self._degrees = [d for d in _DEGREES[self.tdim] if d > space.degree] or [space.degree + 1]
+        self._use(self._degrees[0])
+        self.measure = total(space.comm, self.rule(cells.indices)[1].sum())
 
-    def use_degree(self, degree: int) -> None:
+    def afford(self, targets: int) -> None:
+        """Start from the best rule that is cheap for so many targets."""
+        for degree in reversed(self._degrees):
+            self._use(degree)
+            if targets * len(self) * self.rule_size <= _CHEAP:
+                break
+
+    def choose_rule(self, row_sums: Callable[[], np.ndarray]) -> np.ndarray:
+        """Raise the degree until quadrature errs far less than elements of this size do."""
+        allowed, sums = max(1e-7, 0.03 * len(self) ** (-2 / self.tdim)), row_sums()
+        for degree in self._degrees[self._degrees.index(self.degree) + 1 :]:
+            lower, before = self.degree, sums
+            self._use(degree)
+            sums = row_sums()
+            if np.abs(sums[0] - before[0]).max() <= allowed * sums[1].max():
+                self._use(lower)
+                break
+        return sums[1]
+
+    def _use(self, degree: int) -> None:
         """Make Gauss's rule exact for polynomials of this degree."""
         points, weights = basix.make_quadrature(self._element.cell_type, degree)
         self.degree, self.rule_size = degree, len(weights)
@@ -44,17 +74,24 @@ class Cells(Sites):
     def rule(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, volumes = self._push_forward(sites.ravel(), self._geometry[:, None])
         weights = volumes[:, :, None] * self._weights
-        return points.reshape(-1, *sites.shape, self.rule_size), weights.reshape(
+        return points.reshape(len(points), *sites.shape, self.rule_size), weights.reshape(
             *sites.shape, *self._weights.shape
         )
 
     def close_calls(self, kernel: Kernel, t: np.ndarray, sites: np.ndarray) -> CloseCalls | None:
         if len(t) != self.dimension:
             return None
-        low, high = self.low[:, sites, None], self.high[:, sites, None]
+        low, high = self.low[:, sites], self.high[:, sites]
         before, after = self._reach((high - low).max(axis=0))
-        is_close = (low - before <= t[:, :, None]) & (t[:, :, None] <= high + after)
-        tile, site, point = np.nonzero(is_close.all(axis=0))
+        low, high = low - before, high + after
+        meets = (low <= t.max(axis=2, keepdims=True)) & (t.min(axis=2, keepdims=True) <= high)
+        tile, site = np.nonzero(meets.all(axis=0))
+        is_close = np.ones((len(tile), t.shape[2]), dtype=bool)
+        for x, start, stop in zip(t, low, high, strict=True):
+            x = x[tile]
+            is_close &= (start[tile, site, None] <= x) & (x <= stop[tile, site, None])
+        pair, point = np.divmod(np.flatnonzero(is_close), t.shape[2])
+        tile, site = tile[pair], site[pair]
         if not len(tile):
             return None
         kept, values = self._integrate_close(kernel, t[:, tile, point], sites[tile, site])

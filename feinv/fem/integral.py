@@ -17,12 +17,6 @@ from feinv.fem.cells import Cells
 from feinv.fem.points import as_points
 from feinv.fem.space import L2, scalar_space
 
-_DEGREES = {1: (7, 11, 15, 23, 31), 2: (2, 4, 6, 8, 12), 3: (2, 3, 5, 6)}
-"""The rules to choose from, by the dimension of the cells."""
-
-_CHEAP = 4e6
-"""So many values of the kernel are spent on quadrature without asking whether they are needed."""
-
 
 class IntegralOperator(Operator):
     """x ↦ ∫ k(t, s) x(s) ds, at the nodes t of a space or at points."""
@@ -31,11 +25,7 @@ class IntegralOperator(Operator):
         tolerance = checks.non_negative("tolerance", tolerance)
         image, places = _targets(space, codomain, type(self).__name__)
         super().__init__(space, image)
-        degrees = [degree for degree in _DEGREES[cells.tdim] if degree > space.degree]
-        for degree in reversed(degrees):
-            cells.use_degree(degree)
-            if image.size * len(cells) * cells.rule_size <= _CHEAP:
-                break
+        cells.afford(image.size)
         self.matrix = KernelMatrix(kernel, Points(image, places, image.keys), cells, tolerance)
 
     def apply(self, block: Block) -> Block:

@@ -1,13 +1,14 @@
 """The places between which a kernel acts, and their division into clusters."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from feinv.core.kernels.function import Kernel, require_finite
-from feinv.core.kernels.tiles import Batch
+from feinv.core.kernels.function import Kernel, chunks, require_finite
+from feinv.core.kernels.tiles import share
 from feinv.core.layout import Layout
 
 
@@ -24,12 +25,15 @@ class Sites(ABC):
         The rows of `layout` to which each site contributes: (sites, unknowns).
     rule_size
         The number of points in each rule.
+    measure
+        The sum of all weights.
     """
 
     layout: Layout
     low: np.ndarray
     high: np.ndarray
     numbers: np.ndarray
+    measure: float
     rule_size = 1
 
     def __len__(self) -> int:
@@ -42,6 +46,10 @@ class Sites(ABC):
     @abstractmethod
     def rule(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Points (dimension, *sites.shape, q) and weights (*sites.shape, q, unknowns)."""
+
+    def choose_rule(self, row_sums: Callable[[], np.ndarray]) -> np.ndarray:
+        """Settle on a rule, by what it gives for ∫ k and ∫ |k| at some t; return the latter."""
+        return row_sums()[1]
 
     def close_calls(self, kernel: Kernel, t: np.ndarray, sites: np.ndarray) -> "CloseCalls | None":
         """Where `rule` is not good enough for k(t, ·), what it should have given.
@@ -65,7 +73,7 @@ class Points(Sites):
 
     def __init__(self, layout: Layout, coordinates: np.ndarray, keys: np.ndarray) -> None:
         order = np.argsort(layout.gather(keys))
-        self.layout, self.numbers = layout, order[:, None]
+        self.layout, self.numbers, self.measure = layout, order[:, None], len(order)
         self.low = self.high = np.ascontiguousarray(layout.gather(coordinates)[order].T)
 
     def rule(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,8 +91,9 @@ class Tree:
         The sites of each leaf, and whether they count: (leaves, n).
     numbers
         The unknowns of each leaf, some of them only padding.
-    low, high
-        The boxes of the clusters on each level. Cluster i has the children 2i and 2i + 1.
+    boxes
+        For each level, the low and high corners of its clusters: (2, dimension, clusters).
+        Cluster i has the children 2i and 2i + 1.
     """
 
     def __init__(self, sites: Sites, depth: int) -> None:
@@ -102,17 +111,28 @@ class Tree:
             padded, centres = padded[order.ravel()], centres.take(order.ravel(), axis=1)
         padded = padded.reshape(2**depth, -1)
         self.members, self.is_real = padded % count, padded < count
-        self.low = [sites.low[:, self.members].min(axis=2)]
-        self.high = [sites.high[:, self.members].max(axis=2)]
-        for _ in range(depth):
-            self.low.insert(0, np.minimum(self.low[0][:, ::2], self.low[0][:, 1::2]))
-            self.high.insert(0, np.maximum(self.high[0][:, ::2], self.high[0][:, 1::2]))
-        self.numbers, places = _distinct(sites.numbers[self.members].reshape(2**depth, -1))
+        low, high = sites.low[:, self.members], sites.high[:, self.members]
+        self.boxes: list[np.ndarray] = []
+        for level in reversed(range(depth + 1)):
+            low = low.reshape(len(low), 2**level, -1).min(axis=2)
+            high = high.reshape(len(high), 2**level, -1).max(axis=2)
+            self.boxes.insert(0, np.array([low, high]))
+        self.numbers, places = distinct(sites.numbers[self.members].reshape(2**depth, -1))
         self._places = places.reshape(*self.members.shape, -1)
 
     @property
     def leaf_points(self) -> int:
         return self.members.shape[1] * self.sites.rule_size
+
+    def runs(self, targets: int) -> list[np.ndarray]:
+        """This rank's share of the leaves, in runs of a size to be met with so many targets."""
+        mine = share(self.sites.layout.comm, np.arange(len(self.members)))
+        return [mine[run] for run in chunks(len(mine), targets * self.leaf_points)]
+
+    def centres(self, level: int, clusters: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Of the sites at these places in each cluster: (dimension, clusters, places)."""
+        sites = self.members.reshape(2**level, -1)[clusters[:, None], places]
+        return (self.sites.low[:, sites] + self.sites.high[:, sites]) / 2
 
     def rule(self, leaves: np.ndarray) -> tuple[np.ndarray, sparse.csc_array]:
         """Points (dimension, leaves, n), and the matrix from their values to the `numbers`."""
@@ -128,7 +148,7 @@ class Tree:
         return points.reshape(len(points), len(leaves), -1), sums
 
     def entries(self, kernel: Kernel, t: np.ndarray, leaves: np.ndarray) -> np.ndarray:
-        """The rule of each leaf applied to k(t, ·) for each of its t: (leaves, m, unknowns)."""
+        """The rule of each leaf applied to k(t, ·) for each of its t: (leaves, unknowns, m)."""
         points, sums = self.rule(leaves)
         m = t.shape[2]
         pairs = t[:, :, None, :], points[:, :, :, None]
@@ -143,26 +163,16 @@ class Tree:
             site = leaves[close.tile], close.site
             places = close.tile[:, None], self._places[site], close.point[:, None]
             np.add.at(tiles, places, close.values * self.is_real[site][:, None])
-        return tiles.mT
+        return tiles
 
 
-def dense_tiles(kernel: Kernel, targets: Tree, sources: Tree, pairs: np.ndarray) -> Batch:
-    """The matrix between pairs of leaves, (2, tiles), without the tiles that are zero."""
-    i, j = pairs
-    points = targets.members[i]
-    values = sources.entries(kernel, targets.sites.low[:, points], j)
-    values *= targets.is_real[i, :, None]
-    kept = values.any(axis=(1, 2))
-    return Batch(values[kept], targets.sites.numbers[points[kept], 0], sources.numbers[j[kept]])
-
-
-def _distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct numbers of each row, padded with one of them, and each number's place there."""
     order = np.argsort(numbers, axis=1)
     ordered = np.take_along_axis(numbers, order, axis=1)
     ranks = np.cumsum(np.diff(ordered, axis=1, prepend=ordered[:, :1]) > 0, axis=1)
-    distinct = np.repeat(ordered[:, :1], ranks.max() + 1, axis=1)
-    np.put_along_axis(distinct, ranks, ordered, axis=1)
+    each = np.repeat(ordered[:, :1], ranks.max() + 1, axis=1)
+    np.put_along_axis(each, ranks, ordered, axis=1)
     places = np.empty(numbers.shape, dtype=np.int32)
     np.put_along_axis(places, order, ranks, axis=1)
-    return distinct, places
+    return each, places

@@ -1,37 +1,77 @@
 """Distributed matrices that are sums of small dense tiles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from mpi4py import MPI
 from scipy import sparse
 
 from feinv.core import sweeps
 from feinv.core.layout import Block, Exchange, Layout
 
+_BATCH_LINES = 4096
+"""Tiles are multiplied together until they have so many rows and columns between them."""
+
 
 class Batch(NamedTuple):
-    """Tiles of one shape (tiles, m, n), with the global numbers of their rows and columns."""
+    """Tiles of one shape, with the global numbers of their rows and columns.
 
-    values: np.ndarray
+    Each tile is the product of its `factors`, which are stacked as (tiles, m, n).
+    """
+
     rows: np.ndarray
     columns: np.ndarray
+    factors: tuple[np.ndarray, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.factors[0].shape[1], *(factor.shape[2] for factor in self.factors)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(factor.nbytes for factor in self.factors)
+
+
+def share(comm: MPI.Intracomm, tasks: np.ndarray) -> np.ndarray:
+    """This rank's run of the tasks."""
+    return np.array_split(tasks, comm.size)[comm.rank]
+
+
+def merged(batches: Iterable[Batch]) -> list[Batch]:
+    """The same tiles, in batches that are worth a call to NumPy each."""
+    done: list[Batch] = []
+    waiting: dict[tuple[int, ...], list[Batch]] = {}
+
+    def join(shape: tuple[int, ...]) -> Batch:
+        rows, columns, factors = zip(*waiting.pop(shape), strict=True)
+        stacks = tuple(map(np.concatenate, zip(*factors, strict=True)))
+        return Batch(np.concatenate(rows), np.concatenate(columns), stacks)
+
+    for batch in batches:
+        if len(batch.rows):
+            alike = waiting.setdefault(batch.shape, [])
+            alike.append(batch)
+            if sum(len(each.rows) for each in alike) * sum(batch.shape) >= _BATCH_LINES:
+                done.append(join(batch.shape))
+    return done + [join(shape) for shape in list(waiting)]
 
 
 class Tiles:
     """The sum over ranks of each rank's tiles, which may overlap. All methods are collective."""
 
     def __init__(self, rows: Layout, columns: Layout, batches: Sequence[Batch]) -> None:
-        self._values = [batch.values for batch in batches]
+        self._factors = [batch.factors[::-1] for batch in batches]
+        self._transposed = [tuple(factor.mT for factor in batch.factors) for batch in batches]
         self._rows = _Side(rows, [batch.rows for batch in batches])
         self._columns = _Side(columns, [batch.columns for batch in batches])
-        self.nbytes = sum(values.nbytes for values in self._values)
+        self.nbytes = sum(batch.nbytes for batch in batches)
 
     def apply(self, block: Block) -> Block:
-        return _product(self._rows, self._values, self._columns, block)
+        return _product(self._rows, self._factors, self._columns, block)
 
     def apply_transpose(self, block: Block) -> Block:
-        return _product(self._columns, [values.mT for values in self._values], self._rows, block)
+        return _product(self._columns, self._transposed, self._rows, block)
 
 
 class _Side:
@@ -53,12 +93,14 @@ class _Side:
         ]
 
 
-def _product(rows: _Side, batches: list[np.ndarray], columns: _Side, block: Block) -> Block:
+def _product(rows: _Side, batches: list[tuple[np.ndarray, ...]], columns: _Side, block: Block) -> Block:
     def task(x: np.ndarray) -> np.ndarray:
         width = x.shape[1]
         result = sweeps.zeros(rows.size, width)
-        for into, values, out_of in zip(rows.picks, batches, columns.picks, strict=True):
-            terms = values @ x.take(out_of.indices, axis=0).reshape(len(values), -1, width)
+        for into, factors, out_of in zip(rows.picks, batches, columns.picks, strict=True):
+            terms = x.take(out_of.indices, axis=0).reshape(len(factors[0]), -1, width)
+            for factor in factors:
+                terms = factor @ terms
             sweeps.add_transposed(into, terms.reshape(-1, width), result)
         return result
 

@@ -1,0 +1,181 @@
+"""Divides a kernel's matrix into blocks on which it is a polynomial, and small dense ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from feinv.core.kernels.expansions import Polynomials, polynomials
+from feinv.core.kernels.function import Kernel, chunks
+from feinv.core.kernels.sites import Tree
+from feinv.core.kernels.tiles import Batch, merged, share
+from feinv.core.parallel import together, total
+from feinv.core.progress import Progress
+
+_LEAST_PROBES = 2**17
+"""The blocks of one step are tested at no fewer entries than this, all told."""
+
+_PEAK = 16
+"""A single entry may err by so many times the mean that is allowed."""
+
+_SURVEYED = 384
+"""The blocks of each step from which the size of the whole is estimated."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Pairs of a target and a source cluster are halved both ways until a polynomial fits.
+
+    Nothing is assumed about where the kernel is smooth: each block is tested, also at entries
+    that the fit has not seen. All methods are collective, and each rank takes a share of each step.
+
+    Attributes
+    ----------
+    tolerance, floor
+        On average a fit may err by `tolerance` times the mean size of its block, or times
+        `floor` if that is larger. With no tolerance nothing is fitted.
+    scrutiny
+        The entries tested in a block, for each of its rows and columns.
+
+    If `targets` is `sources`, only the upper triangle of blocks is covered.
+    """
+
+    kernel: Kernel
+    targets: Tree
+    sources: Tree
+    tolerance: float
+    floor: float
+    scrutiny: int
+
+    @property
+    def steps(self) -> range:
+        return range(max(self.targets.depth, self.sources.depth) + 1)
+
+    def levels(self, step: int) -> tuple[int, int]:
+        return min(step, self.targets.depth), min(step, self.sources.depth)
+
+    def basis(self, tree: Tree) -> Polynomials:
+        return polynomials(tree.sites.dimension, self.tolerance)
+
+    def divide(self) -> tuple[list[list[Batch]], np.ndarray]:
+        """This rank's fits of each step, and all the pairs of leaves that are left, (2, n).
+
+        A fit holds coefficients, and in place of rows and columns the numbers of its clusters.
+        """
+        pairs, fits = np.zeros((2, 1), dtype=int), []
+        with Progress("kernel compression", len(self.steps)) as progress:
+            for step in self.steps:
+                found, pairs = self._try(step, self._halves(step, pairs))
+                fits.append(found)
+                progress.advance()
+        return fits, pairs
+
+    def estimate_bytes(self) -> float:
+        """The size of the blocks, from a random part of each step."""
+        pairs, weight, size = np.zeros((2, 1), dtype=int), 1.0, 0.0
+        for step in self.steps:
+            pairs = self._halves(step, pairs)
+            if (count := pairs.shape[1]) > _SURVEYED:
+                weight *= count / _SURVEYED
+                pairs = pairs[:, np.random.default_rng(step).choice(count, _SURVEYED, False)]
+            found, pairs = self._try(step, pairs)
+            size += weight * sum(batch.nbytes for batch in found)
+        dense = 8 * self.targets.leaf_points * self.sources.sites.layout.size / 2**self.sources.depth
+        return total(self.sources.sites.layout.comm, size) + weight * pairs.shape[1] * dense
+
+    def _halves(self, step: int, pairs: np.ndarray) -> np.ndarray:
+        """The blocks of this step, within those that the one before has left."""
+        ways = np.array([[1 + (0 < step <= tree.depth)] for tree in (self.targets, self.sources)])
+        parts = np.indices(ways.ravel()).reshape(2, 1, -1)
+        pairs = ((ways * pairs)[:, :, None] + parts).reshape(2, -1)
+        return pairs[:, pairs[0] <= pairs[1]] if self.targets is self.sources else pairs
+
+    def _try(self, step: int, pairs: np.ndarray) -> tuple[list[Batch], np.ndarray]:
+        """This rank's fits, and all the pairs that have none."""
+        trees, levels = (self.targets, self.sources), self.levels(step)
+        sizes = np.array([t.members.size >> level for t, level in zip(trees, levels, strict=True)])
+        terms = len(self.basis(trees[0])) * len(self.basis(trees[1])) if self.tolerance else np.inf
+        if terms > 3 * sizes.prod() * self.sources.sites.rule_size or not pairs.size:
+            return [], pairs
+        wanted = max(self.scrutiny * sizes.sum(), _LEAST_PROBES // pairs.shape[1])
+        random = np.random.default_rng([step, self.scrutiny])
+        probes = [_spread_out(random, size, int(np.sqrt(wanted))) for size in sizes]
+        comm = self.sources.sites.layout.comm
+        mine = share(comm, pairs.T).T
+        is_left = np.ones(mine.shape[1], dtype=bool)
+
+        def fits() -> Iterator[Batch]:
+            for run in chunks(len(is_left), max(int(terms), wanted) // 4):
+                blocks = mine[:, run]
+                coefficients, allowed, is_good = self._fit(levels, blocks, probes)
+                kept = self._needed_terms(coefficients, allowed)
+                is_left[run] = ~is_good
+                for m, n in np.unique(kept[:, is_good & kept.all(axis=0)], axis=1).T:
+                    alike = is_good & (kept[0] == m) & (kept[1] == n)
+                    yield from _factored(blocks[:, alike], coefficients[alike, :m, :n], allowed[alike])
+
+        with together(comm, "The kernel"), np.errstate(all="ignore"):
+            found = merged(fits())
+        return found, pairs[:, np.concatenate(comm.allgather(is_left))]
+
+    def _fit(
+        self, levels: tuple[int, int], pairs: np.ndarray, probes: list[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Coefficients, the error allowed to each block, and whether it is met."""
+        rows, columns = self.basis(self.targets), self.basis(self.sources)
+        (t_box, t), (s_box, s) = (
+            (tree.boxes[level][:, :, clusters], tree.centres(level, clusters, places))
+            for tree, level, clusters, places in zip(
+                (self.targets, self.sources), levels, pairs, probes, strict=True
+            )
+        )
+        values = self.kernel(rows.nodes_in(t_box)[..., None], columns.nodes_in(s_box)[:, :, None])
+        coefficients = rows.inverse @ values @ columns.inverse.T
+        allowed = self.tolerance * np.maximum(np.abs(values).mean(axis=(1, 2)), self.floor)
+
+        if len(t) == len(s):  # the closest pairs, where a narrow peak would be
+            t = np.dstack([np.clip(s_box.mean(axis=0), *t_box), t])
+            s = np.dstack([np.clip(t[:, :, :: -(-t.shape[2] // 3)], *s_box[..., None]), s])
+        misses = self.kernel(t[..., None], s[:, :, None])
+        left = rows.values(t, t_box, len(rows)) @ coefficients
+        misses -= left @ columns.values(s, s_box, len(columns)).mT
+        is_good = np.isfinite(allowed) & (np.abs(misses, out=misses).mean(axis=(1, 2)) <= allowed / 2)
+        is_good &= misses.max(axis=(1, 2)) <= _PEAK * allowed
+        # The highest terms show what only the nodes have met, such as a jump across a corner.
+        for highest in coefficients[:, rows.counts[-2] :], coefficients[:, :, columns.counts[-2] :]:
+            is_good &= np.linalg.norm(highest, axis=(1, 2)) <= _PEAK * allowed
+        return coefficients, allowed, is_good
+
+    def _needed_terms(self, coefficients: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """How many rows and columns of each block's coefficients matter, in whole degrees."""
+        kept = []
+        for tree, sums in (self.targets, "bij,bij->bi"), (self.sources, "bij,bij->bj"):
+            counts, squares = self.basis(tree).counts, np.einsum(sums, coefficients, coefficients)
+            tails = np.cumsum(squares[:, ::-1], axis=1)[:, ::-1][:, counts[:-1]]
+            kept.append(counts[(tails > allowed[:, None] ** 2).sum(axis=1)])
+        return np.array(kept)
+
+
+def _factored(pairs: np.ndarray, blocks: np.ndarray, allowed: np.ndarray) -> Iterator[Batch]:
+    """The blocks, each as a product of two thin factors if that is accurate and much smaller."""
+    is_whole = np.ones(len(blocks), dtype=bool)
+    if (width := min(blocks.shape[1:]) // 3) >= 12:
+        sketch = np.random.default_rng(0).standard_normal((blocks.shape[2], min(width, 48)))
+        ranges = np.linalg.qr(blocks @ sketch)[0]
+        projected = ranges.mT @ blocks
+        squares, vectors = np.linalg.eigh(projected @ projected.mT)
+        needed = (np.cumsum(squares, axis=1) > allowed[:, None] ** 2 / 4).sum(axis=1)
+        ranks = needed + 4 - needed % 4  # few shapes make large batches
+        for rank in np.unique(ranks):
+            alike = np.flatnonzero(ranks == rank)
+            turn = vectors[alike, :, -rank:]
+            left, right = ranges[alike] @ turn, turn.mT @ projected[alike]
+            good = np.linalg.norm(blocks[alike] - left @ right, axis=(1, 2)) <= allowed[alike]
+            is_whole[alike[good]] = False
+            yield Batch(pairs[0, alike[good]], pairs[1, alike[good]], (left[good], right[good]))
+    yield Batch(pairs[0, is_whole], pairs[1, is_whole], (blocks[is_whole],))
+
+
+def _spread_out(random: np.random.Generator, size: int, count: int) -> np.ndarray:
+    """A random place in each of `count` equal parts of range(size)."""
+    return np.unique(((np.arange(count) + random.random(count)) * size / count).astype(int))
