@@ -13,7 +13,7 @@ from feinv.core.layout import Layout
 from feinv.core.parallel import total
 from feinv.fem.space import L2
 
-_DEGREES = {1: (7, 11, 15, 31), 2: (2, 4, 6, 8, 12), 3: (2, 3, 5, 6)}
+_DEGREES = {1: (7, 11, 15, 31), 2: (2, 4, 6, 12), 3: (2, 3, 5, 6)}
 """The rules to choose from, by the dimension of the cells."""
 
 _CHEAP = 4e6
@@ -55,10 +55,11 @@ class Cells(Sites):
     def choose_rule(self, row_sums: Callable[[], np.ndarray]) -> np.ndarray:
         """Raise the degree until quadrature errs far less than elements of this size do."""
         allowed, sums = max(1e-7, 0.03 * len(self) ** (-2 / self.tdim)), row_sums()
+        most = 4 * self.rule_size  # across a jump no degree would do
         for degree in self._degrees[self._degrees.index(self.degree) + 1 :]:
             lower, before = self.degree, sums
             self._use(degree)
-            sums = row_sums()
+            sums = row_sums() if self.rule_size <= most else before
             if np.abs(sums[0] - before[0]).max() <= allowed * sums[1].max():
                 self._use(lower)
                 break
@@ -197,6 +198,13 @@ class Cells(Sites):
             steps = misses / metric if self.tdim == 1 else np.linalg.solve(metric, misses)
             reference = reference + steps[:, :, 0]
         return reference
+
+
+def node_places(space: L2) -> np.ndarray:
+    """The owned nodes, none rounded out of the mesh's box: a kernel such as √t would fail there."""
+    x, places = space.mesh.geometry.x[:, : space.mesh.geometry.dim], space.coordinates
+    inside = np.clip(places, x.min(axis=0, initial=np.inf), x.max(axis=0, initial=-np.inf))
+    return np.where(np.abs(inside - places) <= 1e-14 * np.abs(x).max(initial=0), inside, places)
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

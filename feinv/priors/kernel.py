@@ -9,7 +9,7 @@ from dolfinx import fem
 from feinv.core import checks
 from feinv.core.errors import InputError
 from feinv.core.gaussian import GaussianMeasure, White
-from feinv.core.kernels.function import Kernel, checked, require_finite
+from feinv.core.kernels.function import Kernel, checked, first_pair, require_finite
 from feinv.core.kernels.matrix import KernelMatrix
 from feinv.core.kernels.root import Root, indefinite, scales
 from feinv.core.kernels.sites import Points
@@ -17,6 +17,7 @@ from feinv.core.layout import Block
 from feinv.core.operator import Operator
 from feinv.core.parallel import largest, together
 from feinv.core.random import Random
+from feinv.fem.cells import node_places
 from feinv.fem.space import L2, Field, scalar_space
 
 _TOLERANCES = {1: 1e-10, 2: 1e-8, 3: 1e-6}
@@ -53,8 +54,8 @@ class KernelField(GaussianMeasure):
     ) -> None:
         space = scalar_space(V, "KernelField")
         super().__init__(space, space.read(mean, "mean"))
-        self._kernel, here = checked(kernel), space.coordinates.T[:, :, None]
-        nodes = Points(space, space.coordinates, space.keys)
+        self._kernel, self._places = checked(kernel), node_places(space)
+        nodes, here = Points(space, self._places, space.keys), self._places.T[:, :, None]
         if tolerance is None:
             tolerance = _TOLERANCES[nodes.dimension]
         tolerance = checks.non_negative("tolerance", tolerance)
@@ -64,9 +65,14 @@ class KernelField(GaussianMeasure):
         most = largest(space.comm, np.abs(variance))
         with together(space.comm, "The kernel"):
             if (negative := np.flatnonzero(variance < -1e-12 * most)).size:
-                place = space.coordinates[negative[0]].tolist()
+                place = self._places[negative[0]].tolist()
                 raise indefinite(f"it is {variance[negative[0], 0]:.3g} at t = s = {place}")
-            _check_sample(self._kernel, nodes.low, most)
+            sample = _sample(nodes.low)
+            _require_symmetry(self._kernel, sample[:, :, None], sample[:, None], most)
+            if space.local_size:  # each node with a random other
+                others = nodes.low[:, space.indices - 1, None]
+                _require_symmetry(self._kernel, nodes.low[:, space.owned, None], others, most)
+            _require_positive(self._kernel, sample, most)
         self._variance = np.maximum(variance, 0)
         self.matrix = KernelMatrix(self._kernel, nodes, nodes, tolerance)
         self.variance_accuracy = max(self.matrix.error, GaussianMeasure.variance_accuracy)
@@ -85,25 +91,29 @@ class KernelField(GaussianMeasure):
 
     @cached_property
     def _root(self) -> Root:
-        points = self.space.coordinates.T
-        return Root(self.space, self._kernel, points, self._variance, self.matrix.apply)
+        return Root(self.space, self._kernel, self._places.T, self._variance, self.matrix.apply)
 
 
-def _check_sample(kernel: Kernel, points: np.ndarray, most: float) -> None:
-    """Refuse what is no covariance on a few of the shuffled points, spaced at every scale."""
+def _sample(points: np.ndarray) -> np.ndarray:
+    """A few of the shuffled points, and a few more at every distance from the first."""
     by_distance = np.argsort(np.square(points - points[:, :1]).sum(axis=0))
     around = by_distance[np.geomspace(1, len(by_distance), 200).astype(int) - 1]
-    t = points[:, np.union1d(around, np.arange(min(64, len(by_distance)))), None]
-    matrix = kernel(t, t.mT)
-    require_finite(matrix, t, t.mT)
-    sizes = scales(matrix.diagonal(), most)
-    correlation = matrix / np.outer(sizes, sizes)
-    asymmetry = np.abs(correlation - correlation.T)
-    if asymmetry.max() > 1e-6:
-        i, j = np.unravel_index(asymmetry.argmax(), asymmetry.shape)
+    return points[:, np.union1d(around, np.arange(min(64, len(by_distance))))]
+
+
+def _require_symmetry(kernel: Kernel, t: np.ndarray, s: np.ndarray, most: float) -> None:
+    there, back = kernel(t, s), kernel(s, t)
+    require_finite(there, t, s)
+    if (differs := np.abs(there - back) > 1e-6 * np.abs(there) + 1e-10 * most).any():
+        place, pair = first_pair(differs, t, s)
         raise InputError(
-            f"The kernel is not symmetric, so not a covariance: it is {matrix[i, j]:.6g} at t = "
-            f"{t[:, i, 0].tolist()}, s = {t[:, j, 0].tolist()}, and {matrix[j, i]:.6g} vice versa."
+            f"The kernel is not symmetric, so not a covariance: it is {there[place]:.8g} at "
+            f"{pair}, and {back[place]:.8g} vice versa."
         )
-    if (least := np.linalg.eigvalsh(correlation)[0]) < -1e-4:
+
+
+def _require_positive(kernel: Kernel, points: np.ndarray, most: float) -> None:
+    matrix = kernel(points[:, :, None], points[:, None])
+    sizes = scales(matrix.diagonal(), most)
+    if (least := np.linalg.eigvalsh(matrix / np.outer(sizes, sizes))[0]) < -1e-4:
         raise indefinite(f"its correlations at {len(matrix)} nodes have the eigenvalue {least:.3g}")

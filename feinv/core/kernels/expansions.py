@@ -77,12 +77,14 @@ class Expansions:
         comm = tree.sites.layout.comm
         mine = [share(comm, np.arange(2**level)) for level in range(tree.depth + 1)]
         self.layouts = [Layout(comm, terms * len(clusters)) for clusters in mine]
-        leaves = (self._leaves(mine[-1][run]) for run in chunks(len(mine[-1]), terms * tree.leaf_points))
+        leaves = (
+            self._leaves(mine[-1][run]) for run in chunks(len(mine[-1]), terms * tree.leaf_points)
+        )
         self._steps = [Tiles(self.layouts[-1], tree.sites.layout, merged(leaves))]
         for level in reversed(range(tree.depth)):
             runs = chunks(len(mine[level]), 2 * terms * len(basis))
             parents = merged(self._parents(level, mine[level][run]) for run in runs)
-            self._steps.insert(0, Tiles(*self.layouts[level : level + 2], parents))
+            self._steps.insert(0, Tiles(self.layouts[level], self.layouts[level + 1], parents))
         self.nbytes = sum(step.nbytes for step in self._steps)
 
     def numbers(self, clusters: np.ndarray, terms: int) -> np.ndarray:
@@ -116,4 +118,6 @@ class Expansions:
         nodes = basis.nodes_in(boxes[level + 1][:, :, children])
         values = basis.values(nodes, boxes[level][:, :, children // 2], terms)
         tiles = (basis.inverse[:terms] @ values).reshape(len(parents), 2 * terms, terms)
-        return Batch(self.numbers(parents, terms), self.numbers(2 * parents, 2 * terms), (tiles.mT,))
+        return Batch(
+            self.numbers(parents, terms), self.numbers(2 * parents, 2 * terms), (tiles.mT,)
+        )

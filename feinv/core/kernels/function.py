@@ -43,12 +43,15 @@ def checked(kernel: Any) -> Kernel:
 
 def require_finite(values: np.ndarray, t: np.ndarray, s: np.ndarray) -> None:
     if not np.isfinite(values).all():
-        where = tuple(np.argwhere(~np.isfinite(values))[0])
-        t, s = (np.broadcast_to(x, (len(x), *values.shape))[:, *where] for x in (t, s))
-        raise InputError(
-            f"The kernel must be finite, but is {values[where]} at t = {t.tolist()}, "
-            f"s = {s.tolist()}."
-        )
+        place, pair = first_pair(~np.isfinite(values), t, s)
+        raise InputError(f"The kernel must be finite, but is {values[place]} at {pair}.")
+
+
+def first_pair(is_bad: np.ndarray, t: np.ndarray, s: np.ndarray) -> tuple[tuple[int, ...], str]:
+    """The index of the first bad value, and its points in words."""
+    place = tuple(np.argwhere(is_bad)[0])
+    t, s = (np.broadcast_to(x, (len(x), *is_bad.shape))[:, *place] for x in (t, s))
+    return place, f"t = {t.tolist()}, s = {s.tolist()}"
 
 
 def chunks(count: int, cost: int) -> list[slice]:

@@ -14,7 +14,7 @@ from feinv.core.kernels.sites import Points, Sites, Tree
 from feinv.core.kernels.tiles import Batch, Tiles, merged
 from feinv.core.layout import Block
 from feinv.core.memory import require_memory
-from feinv.core.parallel import largest, together, total
+from feinv.core.parallel import anywhere, largest, together, total
 from feinv.core.space import Euclidean
 
 _LEAF = {1: 32, 2: 64, 3: 128}
@@ -47,7 +47,10 @@ class KernelMatrix:
     def __init__(self, kernel: Kernel, targets: Points, sources: Sites, tolerance: float) -> None:
         comm, dimension = sources.layout.comm, max(targets.dimension, sources.dimension)
         self._is_symmetric = targets is sources
-        if tolerance < 1e-13 or len(targets) * len(sources) * sources.rule_size <= _SMALL[dimension]:
+        if (
+            tolerance < 1e-13
+            or len(targets) * len(sources) * sources.rule_size <= _SMALL[dimension]
+        ):
             tolerance = 0
         depth = _depth(max(len(targets), sources.layout.size) / _LEAF[dimension])
         rows = _tree(targets, depth if tolerance else _depth(len(targets) / 192))
@@ -100,7 +103,9 @@ class KernelMatrix:
         def tiles() -> Iterator[Batch]:
             for run in sources.runs(len(sites)):
                 points, sums = sources.rule(run)
-                values = partition.kernel(targets.sites.low[:, None, None, sites], points[..., None])
+                values = partition.kernel(
+                    targets.sites.low[:, None, None, sites], points[..., None]
+                )
                 values = np.where(is_dense[run, None], 0, values).reshape(-1, len(sites))
                 values = (sums @ values).reshape(len(run), -1, len(sites))
                 yield Batch(sources.numbers[run], np.indices(is_dense[run].shape)[1], (values,))
@@ -129,6 +134,8 @@ class _Far:
         columns = rows if self._is_symmetric else Expansions(sources, partition.basis(sources), n)
         self._rows, self._columns, self._couplings = rows, columns, []
         for step, found in enumerate(fits):
+            if not anywhere(comm, bool(found)):
+                continue
             batches = []
             for fit in found:
                 (i, j, factors), (m, *_, n) = fit, fit.shape
@@ -136,7 +143,9 @@ class _Far:
                     factors[0][i == j] /= 2
                 batches.append(Batch(rows.numbers(i, m), columns.numbers(j, n), factors))
             up, down = partition.levels(step)
-            self._couplings.append((up, down, Tiles(rows.layouts[up], columns.layouts[down], batches)))
+            self._couplings.append(
+                (up, down, Tiles(rows.layouts[up], columns.layouts[down], batches))
+            )
         self.nbytes = sum(part.nbytes for part in {rows, columns})
         self.nbytes += sum(tiles.nbytes for *_, tiles in self._couplings)
 
@@ -172,7 +181,9 @@ def _row_sums(kernel: Kernel, t: np.ndarray, sources: Tree) -> np.ndarray:
 
 def _require_room(partition: Partition) -> None:
     rows, columns = (tree.sites.layout for tree in (partition.targets, partition.sources))
-    what = f"The {rows.size:,} × {columns.size:,} matrix of this kernel, compressed as far as allowed,"
+    what = (
+        f"The {rows.size:,} × {columns.size:,} matrix of this kernel, compressed as far as allowed,"
+    )
     remedy = "Use a coarser mesh, a larger tolerance or more machines."
     try:
         require_memory(rows.comm, _OVERHEAD * 8 * rows.size * columns.size, what, remedy)

@@ -18,6 +18,9 @@ _LEAST_PROBES = 2**17
 _PEAK = 16
 """A single entry may err by so many times the mean that is allowed."""
 
+_SCREEN_ABOVE = 1000
+"""Fits with more coefficients than this are only tried where a cheap test gives hope."""
+
 _SURVEYED = 384
 """The blocks of each step from which the size of the whole is estimated."""
 
@@ -80,13 +83,15 @@ class Partition:
                 pairs = pairs[:, np.random.default_rng(step).choice(count, _SURVEYED, False)]
             found, pairs = self._try(step, pairs)
             size += weight * sum(batch.nbytes for batch in found)
-        dense = 8 * self.targets.leaf_points * self.sources.sites.layout.size / 2**self.sources.depth
+        dense = (
+            8 * self.targets.leaf_points * self.sources.sites.layout.size / 2**self.sources.depth
+        )
         return total(self.sources.sites.layout.comm, size) + weight * pairs.shape[1] * dense
 
     def _halves(self, step: int, pairs: np.ndarray) -> np.ndarray:
         """The blocks of this step, within those that the one before has left."""
         ways = np.array([[1 + (0 < step <= tree.depth)] for tree in (self.targets, self.sources)])
-        parts = np.indices(ways.ravel()).reshape(2, 1, -1)
+        parts = np.indices(tuple(ways.ravel())).reshape(2, 1, -1)
         pairs = ((ways * pairs)[:, :, None] + parts).reshape(2, -1)
         return pairs[:, pairs[0] <= pairs[1]] if self.targets is self.sources else pairs
 
@@ -105,18 +110,41 @@ class Partition:
         is_left = np.ones(mine.shape[1], dtype=bool)
 
         def fits() -> Iterator[Batch]:
-            for run in chunks(len(is_left), max(int(terms), wanted) // 4):
-                blocks = mine[:, run]
+            hopeful = np.flatnonzero(is_left)
+            if terms > _SCREEN_ABOVE:
+                runs = chunks(len(hopeful), 12 * int(np.sqrt(terms)))
+                passed = [self._screen(levels, mine[:, run]) for run in runs]
+                hopeful = np.flatnonzero(np.concatenate([is_left[:0], *passed]))
+            for run in chunks(len(hopeful), max(int(terms), wanted) // 4):
+                blocks = mine[:, hopeful[run]]
                 coefficients, allowed, is_good = self._fit(levels, blocks, probes)
                 kept = self._needed_terms(coefficients, allowed)
-                is_left[run] = ~is_good
+                is_left[hopeful[run]] = ~is_good
                 for m, n in np.unique(kept[:, is_good & kept.all(axis=0)], axis=1).T:
                     alike = is_good & (kept[0] == m) & (kept[1] == n)
-                    yield from _factored(blocks[:, alike], coefficients[alike, :m, :n], allowed[alike])
+                    yield from _factored(
+                        blocks[:, alike], coefficients[alike, :m, :n], allowed[alike]
+                    )
 
         with together(comm, "The kernel"), np.errstate(all="ignore"):
             found = merged(fits())
         return found, pairs[:, np.concatenate(comm.allgather(is_left))]
+
+    def _screen(self, levels: tuple[int, int], pairs: np.ndarray) -> np.ndarray:
+        """Whether polynomials resolve a few rows and a few columns of each block."""
+        rows, columns = self.basis(self.targets), self.basis(self.sources)
+        t = rows.nodes_in(self.targets.boxes[levels[0]][:, :, pairs[0]])
+        s = columns.nodes_in(self.sources.boxes[levels[1]][:, :, pairs[1]])
+        some_rows = self.kernel(t[:, :, :: -(-len(rows) // 6), None], s[:, :, None])
+        some_columns = self.kernel(t[:, :, None], s[:, :, :: -(-len(columns) // 6), None])
+        has_hope = np.ones(pairs.shape[1], dtype=bool)
+        for basis, values in (columns, some_rows), (rows, some_columns):
+            highest = np.linalg.norm(values @ basis.inverse[basis.counts[-2] :].T, axis=2)
+            has_hope &= highest.mean(axis=1) <= 3 * self._allowed(values)
+        return has_hope
+
+    def _allowed(self, values: np.ndarray) -> np.ndarray:
+        return self.tolerance * np.maximum(np.abs(values).mean(axis=(1, 2)), self.floor)
 
     def _fit(
         self, levels: tuple[int, int], pairs: np.ndarray, probes: list[np.ndarray]
@@ -131,7 +159,7 @@ class Partition:
         )
         values = self.kernel(rows.nodes_in(t_box)[..., None], columns.nodes_in(s_box)[:, :, None])
         coefficients = rows.inverse @ values @ columns.inverse.T
-        allowed = self.tolerance * np.maximum(np.abs(values).mean(axis=(1, 2)), self.floor)
+        allowed = self._allowed(values)
 
         if len(t) == len(s):  # the closest pairs, where a narrow peak would be
             t = np.dstack([np.clip(s_box.mean(axis=0), *t_box), t])
@@ -139,7 +167,9 @@ class Partition:
         misses = self.kernel(t[..., None], s[:, :, None])
         left = rows.values(t, t_box, len(rows)) @ coefficients
         misses -= left @ columns.values(s, s_box, len(columns)).mT
-        is_good = np.isfinite(allowed) & (np.abs(misses, out=misses).mean(axis=(1, 2)) <= allowed / 2)
+        is_good = np.isfinite(allowed) & (
+            np.abs(misses, out=misses).mean(axis=(1, 2)) <= allowed / 2
+        )
         is_good &= misses.max(axis=(1, 2)) <= _PEAK * allowed
         # The highest terms show what only the nodes have met, such as a jump across a corner.
         for highest in coefficients[:, rows.counts[-2] :], coefficients[:, :, columns.counts[-2] :]:

@@ -8,7 +8,7 @@ from feinv.core.errors import InputError
 from feinv.core.kernels.function import Kernel, chunks
 from feinv.core.layout import Block
 from feinv.core.operator import Action, Operator
-from feinv.core.parallel import largest, together, total
+from feinv.core.parallel import anywhere, largest, together
 from feinv.core.progress import Progress
 from feinv.core.random import Random
 from feinv.core.space import Euclidean, Product, Space
@@ -38,29 +38,30 @@ class Root(Operator):
         self, space: Space, kernel: Kernel, points: np.ndarray, variance: Block, covariance: Action
     ) -> None:
         self._covariance = covariance
-        self._factor, is_complete = _cholesky(space, kernel, points, variance[:, 0])
+        self._factor, left = _cholesky(space, kernel, points, variance[:, 0])
+        self._is_open = left[:, None] > _EXHAUSTED
         self._pivots = Euclidean(self._factor.shape[1], space.comm)
         super().__init__(self._pivots, space)
         self._series = None
-        if not is_complete:
+        if anywhere(space.comm, self._is_open):
             self.domain = Product([self._pivots, _Coefficients(space)])
             self._series = self._fit(_REMAINDER_ERROR * largest(space.comm, variance))
 
     def apply(self, block: Block) -> Block:
         first, rest = np.split(block, [self._pivots.local_size])
         result = self._factor @ self._pivots.gather(first)
-        return result if self._series is None else result + self._remainder_root(rest)
+        if self._series is None:
+            return result
+        return result + self._is_open * self._series.spread(self._remainder, rest)[0]
 
     def apply_transpose(self, block: Block) -> Block:
         first = self.codomain.pair(self._factor, block)[self._pivots.owned]
-        return first if self._series is None else np.vstack([first, self._remainder_root(block)])
+        if self._series is None:
+            return first
+        return np.vstack([first, self._series.spread(self._remainder, self._is_open * block)[0]])
 
     def _remainder(self, block: Block) -> Block:
         return self._covariance(block) - self._factor @ self.codomain.pair(self._factor, block)
-
-    def _remainder_root(self, block: Block) -> Block:
-        assert self._series is not None
-        return self._series.spread(self._remainder, block)[0]
 
     def _fit(self, error: float) -> Series:
         """Lanczos bounds the spectrum, which compression can push a little below zero."""
@@ -102,8 +103,8 @@ def scales(variance: np.ndarray, most: float) -> np.ndarray:
 
 def _cholesky(
     space: Space, kernel: Kernel, points: np.ndarray, variance: np.ndarray
-) -> tuple[Block, bool]:
-    """This rank's rows of the factor, and whether it is complete.
+) -> tuple[Block, np.ndarray]:
+    """This rank's rows of the factor, and the share of each variance that it leaves.
 
     Each round draws candidates in proportion to their unexplained variance, and eliminates those
     that differ enough from each other. Draws go by key, so that no choice depends on the ranks.
@@ -132,13 +133,13 @@ def _cholesky(
             new -= known[:, chosen].T @ factor[:rank]
             new[:] = solve_triangular(lower, new, lower=True, check_finite=False)
             left -= np.einsum("ij,ij->j", new, new)
-            if total(comm, np.sum(~(left > -1e-3))):
+            if anywhere(comm, ~(left > -1e-3)):
                 raise indefinite("its Cholesky factorisation meets a negative variance")
             rank += len(chosen)
             progress.advance(len(chosen))
     factor = factor[: max(rank, 1)]
     factor *= scale
-    return factor.T, largest(comm, left) <= _EXHAUSTED
+    return factor.T, left
 
 
 def _eliminate(matrix: np.ndarray, bias: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:

@@ -93,7 +93,9 @@ class _Side:
         ]
 
 
-def _product(rows: _Side, batches: list[tuple[np.ndarray, ...]], columns: _Side, block: Block) -> Block:
+def _product(
+    rows: _Side, batches: list[tuple[np.ndarray, ...]], columns: _Side, block: Block
+) -> Block:
     def task(x: np.ndarray) -> np.ndarray:
         width = x.shape[1]
         result = sweeps.zeros(rows.size, width)
