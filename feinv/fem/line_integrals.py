@@ -21,7 +21,8 @@ def line_integrals(space: L2, starts: np.ndarray, ends: np.ndarray) -> sparse.cs
     """Over this rank's cells, with a row for each unknown and a column for each segment."""
     lengths = np.linalg.norm(ends - starts, axis=1)
     directions = (ends - starts) / np.where(lengths > 0, lengths, 1)[:, None]
-    pieces = trace(space.mesh, starts, directions, lengths)
+    pieces = trace(space.mesh, starts, directions, lengths, with_spans=space.degree > 0)
+    unknowns, shape = space.cell_unknowns.ravel(), (space.size, len(starts))
     if space.degree == 0:
         integrals = pieces.lengths[:, None]
     else:
@@ -30,14 +31,20 @@ def line_integrals(space: L2, starts: np.ndarray, ends: np.ndarray) -> sparse.cs
         table = element.tabulate(0, basix.geometry(element.cell_type))[0, :, :, 0]
         if not np.allclose(table, np.eye(len(table))):  # a DG basis with nodes inside the cells
             integrals = integrals @ table
-    unknowns = space.cell_unknowns.ravel()
-    values, columns = np.empty(integrals.size), np.empty(integrals.size, np.int32)
     counts = np.zeros(space.size + 1, sparse.get_index_dtype(maxval=integrals.size))
-    _merge(pieces, integrals, unknowns, np.argsort(unknowns), len(starts), values, columns, counts)
-    for array in values, columns:
-        array.resize(counts.sum(), refcheck=False)
-    first = np.cumsum(counts, dtype=counts.dtype)
-    return sparse.csr_array((values, columns, first), (space.size, len(starts)))
+    # Usually the pieces are the rows already; warped cells are met in several pieces.
+    if space.degree == 0 and pieces.are_whole and (np.diff(unknowns) > 0).all():
+        values, columns, counts[unknowns + 1] = (
+            pieces.lengths,
+            pieces.segments,
+            np.diff(pieces.first),
+        )
+    else:
+        values, columns = np.empty(integrals.size), np.empty(integrals.size, np.int32)
+        _merge(pieces, integrals, unknowns, np.argsort(unknowns), shape[1], values, columns, counts)
+        for array in values, columns:
+            array.resize(counts.sum(), refcheck=False)
+    return sparse.csr_array((values, columns, np.cumsum(counts, dtype=counts.dtype)), shape)
 
 
 @numba.njit(cache=True)
@@ -52,7 +59,7 @@ def _merge(
     counts: np.ndarray,
 ) -> None:
     """Fill the matrix row by row, summing what a ray collects in the cells around an unknown."""
-    first, segments, _, _ = pieces
+    first, segments = pieces.first, pieces.segments
     places = np.full(rays, -1)  # each ray's latest entry
     row = begin = end = 0
     for corner in order:
@@ -92,7 +99,7 @@ def _integrate(
     integrals: np.ndarray,
 ) -> None:
     """Gauss quadrature on each piece. Points are triples; in the plane the last entry is idle."""
-    first, segments, spans, lengths = pieces
+    first, segments, spans, lengths, _ = pieces
     _, nodes, d = corners.shape
     for cell in range(len(corners)):
         vertices, rule = corners[cell], rules[int(is_distorted[cell])]

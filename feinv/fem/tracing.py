@@ -30,6 +30,8 @@ class Pieces(NamedTuple):
     segments: np.ndarray
     spans: np.ndarray
     lengths: np.ndarray
+    are_whole: bool
+    """Whether a segment has one piece at most in each cell."""
 
 
 def cell_corners(mesh: Mesh) -> np.ndarray:
@@ -46,8 +48,13 @@ def cell_corners(mesh: Mesh) -> np.ndarray:
     return corners
 
 
-def trace(mesh: Mesh, starts: np.ndarray, directions: np.ndarray, lengths: np.ndarray) -> Pieces:
-    """The pieces of the segments from `starts` along unit `directions`. Collective."""
+def trace(
+    mesh: Mesh, starts: np.ndarray, directions: np.ndarray, lengths: np.ndarray, with_spans: bool
+) -> Pieces:
+    """The pieces of the segments from `starts` along unit `directions`. Collective.
+
+    Without spans, which are half of their memory, that attribute is empty.
+    """
     corners, kind, d = cell_corners(mesh), mesh.basix_cell(), mesh.geometry.dim
     slack = _SLACK * max(largest(mesh.comm, np.abs(corners)), np.abs(starts).max(), lengths.max())
     facets, parts = _facets(corners, kind), 1
@@ -62,11 +69,13 @@ def trace(mesh: Mesh, starts: np.ndarray, directions: np.ndarray, lengths: np.nd
     most = int(np.sum(ranges[:, 1] - ranges[:, 0]))  # pages that stay unwritten cost nothing
     found = np.empty(most, np.int32), np.empty((most, 2)), np.empty(most), np.empty(most, bool)
     rays = _rows(starts, directions, lengths)
-    first = _clip(facets.copy(), rays, pool, ranges, slack, *found, axes)
+    first = _clip(facets.copy(), rays, pool, ranges, slack, with_spans, *found, axes)
     segments, spans, weights, is_grazing = (array[: first[-1]] for array in found)
     grazing = np.flatnonzero(is_grazing)
-    weights[grazing] = _shares(mesh.comm, segments[grazing], spans[grazing])
-    return Pieces(first[::parts].copy(), segments, spans, weights)
+    stretches = spans[grazing] if with_spans else spans[: len(grazing)]
+    weights[grazing] = _shares(mesh.comm, segments[grazing], stretches)
+    spans = spans if with_spans else np.empty((0, 2))
+    return Pieces(first[::parts].copy(), segments, spans, weights, parts == 1)
 
 
 def _rows(*columns: np.ndarray) -> np.ndarray:
@@ -179,6 +188,7 @@ def _clip(
     pool: np.ndarray,
     ranges: np.ndarray,
     slack: float,
+    with_spans: bool,
     segments: np.ndarray,
     spans: np.ndarray,
     lengths: np.ndarray,
@@ -188,8 +198,9 @@ def _clip(
     """Fill in the pieces, cell by cell, and return where each cell's begin.
 
     Cells are closed, so a ray along a facet is in all that touch it, and is marked as grazing.
+    The spans of grazing pieces are always kept.
     """
-    d, count = len(axes), 0
+    d, count, kept = len(axes), 0, 0
     first = np.zeros(len(facets) + 1, np.int64)
     for cell in range(len(facets)):
         sides = facets[cell]
@@ -212,9 +223,10 @@ def _clip(
                 crossing = depth / slope
                 near = max(near, crossing if slope < 0 else 0.0)
                 far = min(far, crossing if slope > 0 else np.inf)
-            i = np.uint64(count)
-            segments[i], spans[i, 0], spans[i, 1] = ray, near, far
+            i, j, is_hit = np.uint64(count), np.uint64(kept), far - near > 1e-4 * slack
+            segments[i], spans[j, 0], spans[j, 1] = ray, near, far
             lengths[i], is_grazing[i] = far - near, grazes
-            count += far - near > 1e-4 * slack
+            count += is_hit
+            kept += is_hit & (with_spans | grazes)
         first[cell + 1] = count
     return first
