@@ -36,6 +36,9 @@ class Radon(Linear):
     Each rank intersects its own cells, once, and keeps 12 bytes for each intersection.
     """
 
+    is_high_rank = True
+    """The data inform thousands of directions, and products are cheap: a hint for optimisers."""
+
     def __init__(self, V: fem.FunctionSpace, starts: Any, ends: Any) -> None:
         space = scalar_space(V, "Radon")
         mesh, d = space.mesh, space.mesh.geometry.dim

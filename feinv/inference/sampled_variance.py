@@ -45,7 +45,8 @@ def sampled_variance(
     Work goes on until the root of the variance has the relative error `std_error` at every node.
     """
     space, random = basis.prior.space, Random("sampled variance")
-    draws, rounds = _Draws(basis, random.child("draws"), max_iterations), []
+    draws = _Draws(basis, random.child("draws"), max_iterations)
+    rounds: list[Estimate] = []
     with Progress("standard deviation") as progress:
         draws.add()
         sizes = np.sqrt(draws.squares / draws.count)
