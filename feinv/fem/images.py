@@ -41,16 +41,12 @@ def to_image(
     if not isinstance(field, fem.Function):
         raise InputError(f"to_image needs a DOLFINx Function; got a {type(field).__name__}.")
     space = scalar_space(field.function_space, "to_image")
-    corner, sides = _frame(space.mesh, extent)
-    counts = np.atleast_1d(shape).tolist() * (1 if np.ndim(shape) else len(sides))
-    if len(counts) != len(sides):
-        raise InputError(f"shape must have {len(sides)} entries, like the mesh; got {shape}.")
-    counts = [checks.whole_number("shape", count) for count in counts]
-    places = (np.indices(counts).reshape(len(counts), -1).T + 0.5) / counts
-    pixels, matrix = point_matrix(space, (corner + places * sides)[:, ::-1], outside_allowed=True)
+    centres = pixel_centres(space.mesh, shape, extent)
+    points = centres.reshape(-1, centres.shape[-1])
+    pixels, matrix = point_matrix(space, points, outside_allowed=True)
     values = field.x.array[: space.local_size]
     values, ones = pixels.gather(matrix.apply(np.column_stack([values, np.ones_like(values)]))).T
-    return np.where(ones > 0.5, values, outside).reshape(counts)
+    return np.where(ones > 0.5, values, outside).reshape(centres.shape[:-1])
 
 
 def from_image(
@@ -78,6 +74,26 @@ def from_image(
     values = ndimage.map_coordinates(image, indices, order=min(space.degree, 1), mode="nearest")
     values[excess > 0] = checks.number("outside", outside or 0)
     return space.write(values[:, None])
+
+
+def matthews(segmentation: Any, truth: Any) -> float:
+    """The Matthews correlation of two 0/1 images: 1 if they agree, and 0 for a blind guess."""
+    images = [checks.finite_array("An image", image) != 0 for image in (segmentation, truth)]
+    if images[0].shape != images[1].shape:
+        raise InputError(f"The images differ in shape: {images[0].shape} and {images[1].shape}.")
+    a, b = (image - image.mean() for image in images)
+    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
+
+
+def pixel_centres(mesh: Mesh, shape: Any, extent: Sequence[float] | None) -> np.ndarray:
+    """The point (x, y) or (x, y, z) of each pixel of `to_image`, along a last axis."""
+    corner, sides = _frame(mesh, extent)
+    counts = np.atleast_1d(shape).tolist() * (1 if np.ndim(shape) else len(sides))
+    if len(counts) != len(sides):
+        raise InputError(f"shape must have {len(sides)} entries, like the mesh; got {shape}.")
+    counts = [checks.whole_number("shape", count) for count in counts]
+    places = (np.moveaxis(np.indices(counts), 0, -1) + 0.5) / counts
+    return (corner + places * sides)[..., ::-1]
 
 
 def bounding_box(mesh: Mesh) -> np.ndarray:
