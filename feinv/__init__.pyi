@@ -32,6 +32,7 @@ from .forward.pde import PDE as PDE
 from .forward.point_values import PointValues as PointValues
 from .forward.pointwise import Pointwise as Pointwise
 from .forward.radon import Radon as Radon
+from .forward.scan import Scan as Scan
 from .forward.tank import tank as tank
 from .forward.transient import TransientPDE as TransientPDE
 from .forward.volterra import Volterra as Volterra
