@@ -56,6 +56,7 @@ from .io.meshes import read_mesh as read_mesh
 from .io.plots import plot as plot
 from .io.results import load as load
 from .io.results import save as save
+from .io.scans import read_scan as read_scan
 from .io.tables import read_table as read_table
 from .priors.besov import Besov as Besov
 from .priors.elliptic import EllipticField as EllipticField
