@@ -23,6 +23,7 @@ from .forward.eit_difference import eit_difference as eit_difference
 from .forward.electrodes import eit_pattern as eit_pattern
 from .forward.fredholm import Fredholm as Fredholm
 from .forward.heat import Heat as Heat
+from .forward.hollow_disc import HollowDisc as HollowDisc
 from .forward.level_set import LevelSet as LevelSet
 from .forward.nuisance import with_nuisance as with_nuisance
 from .forward.own import LinearMap as LinearMap
