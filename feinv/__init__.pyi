@@ -4,6 +4,7 @@ from .core.errors import FeinvError as FeinvError
 from .core.errors import InputError as InputError
 from .core.noise import LaplaceNoise as LaplaceNoise
 from .core.noise import PoissonNoise as PoissonNoise
+from .core.systematic_noise import SystematicNoise as SystematicNoise
 from .core.vector_gaussian import Gaussian as Gaussian
 from .core.verification import check_adjoint as check_adjoint
 from .core.verification import check_derivative as check_derivative
