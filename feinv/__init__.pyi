@@ -10,6 +10,7 @@ from .core.verification import check_adjoint as check_adjoint
 from .core.verification import check_derivative as check_derivative
 from .fem.dirichlet import Dirichlet as Dirichlet
 from .fem.images import from_image as from_image
+from .fem.images import matthews as matthews
 from .fem.images import to_image as to_image
 from .fem.points import evaluate as evaluate
 from .fem.space import L2 as L2
