@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from petsc4py import PETSc
@@ -24,29 +25,26 @@ _SMALL_FACTOR = 1_000_000
 
 
 class Pattern(Matrix):
-    """The distinct global places (i, j) of this rank's entries, to be filled again and again."""
+    """A matrix that takes new `values`, in the order of `part`, without being sorted again."""
 
-    def __init__(self, rows: Layout, columns: Layout, i: np.ndarray, j: np.ndarray) -> None:
-        labels = np.arange(len(i), dtype=float)
-        super().__init__(
-            rows, columns, sparse.coo_array((labels, (i, j)), (rows.size, columns.size))
-        )
-        self.places, self.count = (i, j), int(total(rows.comm, len(i)))
-        self._order = self._local.data.astype(np.int32)
-        self.values = labels
+    def __init__(self, rows: Layout, columns: Layout, part: Any) -> None:
+        super().__init__(rows, columns, part)
+        self.count = int(total(rows.comm, self._local.nnz))
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._local.data
 
     def filled(self, values: np.ndarray) -> "Pattern":
-        """A new matrix with a value for each place. It shares the pattern and costs no sorting."""
+        """A new matrix on the same places."""
         matrix = copy.copy(self)
-        matrix.values, matrix._local = values, _refilled(self._local, values[self._order])
+        matrix._local = _refilled(self._local, values)
         return matrix
 
     def within(self, chosen: Block) -> np.ndarray:
         """Whether the row and the column of each place are both among the chosen ones."""
-        local, inside = self._local, np.empty(len(self._order), dtype=bool)
-        rows = self._row_exchange.fetch(chosen)[:, 0].repeat(np.diff(local.indptr))
-        inside[self._order] = rows * self._column_exchange.fetch(chosen)[local.indices, 0]
-        return inside
+        rows = (self._row_exchange.fetch(chosen)[:, 0] > 0).repeat(np.diff(self._local.indptr))
+        return rows & (self._column_exchange.fetch(chosen)[:, 0] > 0)[self._local.indices]
 
 
 @dataclass(frozen=True)
@@ -88,17 +86,15 @@ class Factoriser:
 
     def _route(self, pattern: Pattern) -> None:
         """Find where each entry falls in its owner's rows. Fixed rows become the identity's."""
-        space, n, (i, j) = self._space, self._space.size, pattern.places
-        kept = pattern.within(self.free)
-        owned = zip(space.starts[:-1], space.starts[1:], strict=True)
-        self._routes = [np.flatnonzero(kept & (start <= i) & (i < stop)) for start, stop in owned]
-        sent = space.comm.alltoall([i[route] * n + j[route] for route in self._routes])
-        codes = np.concatenate([*sent, space.indices * (n + 1)])
-        codes, self._targets = np.unique(codes, return_inverse=True)
-        self._columns = (codes % n).astype(np.int32)
-        self._starts = np.searchsorted(
-            codes, (space.owned.start + np.arange(space.local_size + 1)) * n
-        )
+        space, n, (i, j) = self._space, self._space.size, pattern.part.coords
+        owners = np.where(pattern.within(self.free), np.searchsorted(space.starts, i, "right"), 0)
+        ranks = range(space.comm.size)
+        self._routes = [np.flatnonzero(owners == rank + 1).astype(np.int32) for rank in ranks]
+        sent = space.comm.alltoall([i[route] * np.int64(n) + j[route] for route in self._routes])
+        wanted = np.concatenate([*sent, space.indices * (n + 1)])
+        codes, targets = np.unique(wanted, return_inverse=True)
+        self._targets, self._columns = targets.astype(np.int32), (codes % n).astype(np.int32)
+        self._starts = np.searchsorted(codes, np.append(space.indices, space.owned.stop) * n)
 
     def _invert(self, matrix: Pattern) -> Inverse:
         comm, free, probe = self._space.comm, self.free, self._probe
@@ -109,7 +105,7 @@ class Factoriser:
             attempts: list[Callable[[], tuple[Action, Action]]] = [
                 lambda: self._lu(self._summed(matrix, 1.0))
             ]
-            if not anywhere(comm, asymmetry > 1e-13 * sizes):
+            if not anywhere(comm, asymmetry > 1e-12 * sizes):
                 sign = -1.0 if total(comm, np.vdot(probe, image)) < 0 else 1.0
                 attempts.insert(0, lambda: self._definite(self._summed(matrix, sign), sign))
             for attempt in attempts:

@@ -67,8 +67,10 @@ class MatrixForm:
         self._sources = form.coefficients(), form.constants()
         self._last: tuple[np.ndarray, Pattern] | None = None
         local = _local_pattern(self._form, rows, columns)
-        i = np.repeat(rows.numbers, np.diff(local.indptr))
-        self.pattern = Pattern(rows, columns, i, columns.numbers[local.indices])
+        places = np.repeat(rows.numbers, np.diff(local.indptr)), columns.numbers[local.indices]
+        labels = sparse.coo_array((np.arange(local.nnz), places), (rows.size, columns.size))
+        labelled = Pattern(rows, columns, labels)
+        self._order, self.pattern = labelled.values.astype(np.int32), labelled.filled(local.data)
 
         # DOLFINx's own matrices cannot pair a vector with a scalar space. This one is each rank's
         # own, and writes straight into our array.
@@ -83,13 +85,13 @@ class MatrixForm:
         arrays = [[], *(f.x.array for f in functions), *(c.value for c in constants)]
         inputs = np.concatenate(arrays, axis=None)
         if self._last is None or anywhere(self._comm, inputs != self._last[0]):
-            form = self._form._cpp_object
+            self._last, form = None, self._form._cpp_object
             self._values[:] = 0
             packed = cpp.fem.pack_constants(form), cpp.fem.pack_coefficients(form)
             cpp.fem.petsc.assemble_matrix(self._target, form, *packed, [], self._is_blocked)
             if anywhere(self._comm, ~np.isfinite(self._values)):
                 raise not_finite("A derivative of the residual")
-            self._last = inputs, self.pattern.filled(self._values.copy())
+            self._last = inputs, self.pattern.filled(self._values[self._order])
         return self._last[1]
 
 
