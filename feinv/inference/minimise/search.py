@@ -19,6 +19,7 @@ from feinv.inference.minimise.discrepancy import by_discrepancy
 from feinv.inference.minimise.gauss_newton import Outcome, gauss_newton
 from feinv.inference.minimise.model import Goal
 from feinv.inference.minimise.objective import Objective
+from feinv.inference.minimise.quasi_newton import quasi_newton, suits
 from feinv.inference.problem import Problem
 
 _STAGE_TOLERANCE = 0.05
@@ -94,7 +95,7 @@ class Search:
         return self._finished[self._count - 1]
 
     def _minimise(self, objective: Objective, goal: Goal) -> Outcome:
-        outcome = gauss_newton(
+        outcome = (quasi_newton if suits(objective, goal) else gauss_newton)(
             objective,
             objective.at(objective.box.clip(self._theta)),
             goal,
