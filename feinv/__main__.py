@@ -1,0 +1,7 @@
+"""``python -m feinv``."""
+
+import sys
+
+from feinv.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The command line: problem files in, results and a report out."""
