@@ -11,8 +11,6 @@ import feinv
 from feinv.core.random import Random
 from feinv.forward import electrode_model
 
-pytestmark = pytest.mark.ranks(3)
-
 ENDS = [lambda x: np.isclose(x[0], 0), lambda x: x[0] > 0.999]
 ACROSS = [1, -1]
 
@@ -45,18 +43,32 @@ def dense_voltages(tank, impedances, currents):
     return voltages - voltages.mean(axis=0)
 
 
-@pytest.mark.ranks(4)
 @pytest.mark.parametrize("degree", [1, 2])
 @pytest.mark.parametrize(
     ("make", "kind"),
     [(square, "triangle"), (square, "quadrilateral"), (cube, "tetrahedron"), (cube, "hexahedron")],
 )
+@pytest.mark.ranks(3)
 def test_the_resistance_of_a_bar(make, kind, degree):
     V = make(1 if kind == "triangle" else 2, P1, kind)
     V.mesh.geometry.x[:] *= [3, 0.5, 0.4]
     section = 0.5 if make is square else 0.2
     eit = feinv.EIT(V, [ENDS[0], lambda x: x[0] > 2.99], ACROSS, ACROSS, 0.07, degree=degree)
     assert eit(2.0) == pytest.approx([3 / (2 * section) + 2 * 0.07 / section], rel=1e-10)
+
+
+@pytest.mark.parametrize("impedance", [1e-20, 1e6])
+def test_extreme_contacts_lose_no_digits(impedance):
+    eit = feinv.EIT(square(4), ENDS, ACROSS, ACROSS, impedance)
+    assert eit(1.0) == pytest.approx([1 + 2 * impedance], rel=1e-5)
+
+
+def test_electrodes_come_by_name_from_a_mesh_file(measured):
+    tagged = feinv.read_mesh(measured / "meshes/KTC2023_mesh.msh", scale=1 / 0.115)
+    V, tank = small_tank(electrodes=32, cell_size=0.1)
+    names = [f"Elektrode{number}" for number in range(32)]
+    read = feinv.EIT(fem.functionspace(tagged.mesh, P1), tagged, labels=names)
+    assert read(1.0) == pytest.approx(feinv.EIT(V, tank)(1.0), rel=0.02)
 
 
 def test_a_varying_conductivity_converges_at_twice_the_degree():
@@ -67,6 +79,7 @@ def test_a_varying_conductivity_converges_at_twice_the_degree():
     assert errors[0] / errors[1] == pytest.approx(16, rel=0.1)
 
 
+@pytest.mark.ranks(3)
 def test_any_patterns_match_dense_algebra():
     rng = np.random.default_rng(0)
     currents, measurements = rng.normal(size=(8, 3)), rng.normal(size=(8, 11))
@@ -79,6 +92,7 @@ def test_any_patterns_match_dense_algebra():
     assert eit(bumpy) == pytest.approx((voltages.T @ measurements)[~withheld], rel=1e-8)
 
 
+@pytest.mark.ranks(3)
 def test_the_adjacent_pattern_has_208_values_and_is_reciprocal():
     V, tank = small_tank(electrodes=16)
     eit = feinv.EIT(V, tank, "adjacent", "adjacent")
@@ -103,6 +117,7 @@ def test_narrow_electrodes_on_a_disc_act_as_points():
 
 
 @pytest.mark.parametrize("clockwise", [False, True])
+@pytest.mark.ranks(3)
 def test_the_tank_has_its_electrodes_where_it_says(clockwise):
     tank = small_tank(
         electrodes=4, radius=2, coverage=0.3, first_angle=10, clockwise=clockwise, height=3, rings=2
@@ -122,6 +137,7 @@ def test_the_tank_has_its_electrodes_where_it_says(clockwise):
     ("element", "options"), [(DG0, {}), (P1, {}), (P2, {}), (P1, {"height": 1, "cell_size": 0.6})]
 )
 @pytest.mark.parametrize("estimate", [False, True])
+@pytest.mark.ranks(3)
 def test_the_jacobian_passes_taylor_and_transpose_tests(element, options, estimate):
     eit = feinv.EIT(*small_tank(element, 6, **options), withheld=False, estimate_contacts=estimate)
     X, Y = eit.domain, eit.codomain
@@ -134,6 +150,7 @@ def test_the_jacobian_passes_taylor_and_transpose_tests(element, options, estima
     assert X.pair(jacobian.apply_transpose(duals), steps) == pytest.approx(Y.pair(duals, slope))
 
 
+@pytest.mark.ranks(3)
 def test_a_jacobian_too_large_to_keep_is_the_same(monkeypatch):
     eit = feinv.EIT(*small_tank())
     point, duals = eit.domain.read(bumpy, "x"), Random("y").normal(eit.codomain.keys, range(2))
@@ -154,6 +171,7 @@ def test_a_reference_gives_its_conductivity_in_any_units(exponent):
     assert eit.background == pytest.approx(scale, rel=1e-6)
 
 
+@pytest.mark.ranks(3)
 def test_difference_imaging_cancels_an_error_common_to_both_measurements():
     V, tank = small_tank()
     plain, error = feinv.EIT(V, tank), np.sin(np.arange(40))
@@ -191,12 +209,14 @@ def test_labels_choose_and_order_the_electrodes():
         ({"background": 1.0}, "give that too"),
     ],
 )
+@pytest.mark.ranks(3)
 def test_bad_input_is_refused(arguments, cause):
     usual = {"electrodes": ENDS, "currents": ACROSS, "measurements": ACROSS}
     with pytest.raises(feinv.InputError, match=cause):
         feinv.EIT(square(2), **usual | arguments)
 
 
+@pytest.mark.ranks(3)
 def test_bad_meshes_and_tags_are_refused():
     V, tank = small_tank()
     inner = mesh.locate_entities(V.mesh, 1, lambda x: np.hypot(x[0], x[1]) < 0.6)
@@ -214,6 +234,7 @@ def test_bad_meshes_and_tags_are_refused():
             make()
 
 
+@pytest.mark.ranks(3)
 def test_a_conductivity_that_is_not_positive_asks_for_a_shorter_step():
     with pytest.raises(feinv.ConvergenceError, match="must be positive"):
         feinv.EIT(square(2), ENDS, ACROSS, ACROSS)(lambda x: x[0])

@@ -136,18 +136,16 @@ class EIT(Map):
         conductivity, exponents = self._parts(point)
         if np.abs(exponents).max() > 100:
             raise ConvergenceError("The logarithm of a contact impedance is out of range.")
-        impedances = self._impedances[:, None] * np.exp(exponents)
-        solution = self._model.solve(conductivity, impedances[:, 0])
+        solution = self._model.solve(conductivity, self._impedances * np.exp(exponents[:, 0]))
 
         def action(block: Block) -> Block:
-            change, exponents = self._parts(block)
-            return self._readout @ solution.push(change, -exponents / impedances)
+            return self._readout @ solution.push(*self._parts(block))
 
         def transposed(block: Block) -> Block:
             field, contacts = solution.pull(total(self.domain.comm, self._readout.T @ block))
             if not isinstance(self.domain, Product):
                 return field
-            return np.vstack([field, (-contacts / impedances)[self.contacts.owned]])
+            return np.vstack([field, contacts[self.contacts.owned]])
 
         data = self._readout @ solution.transfer + self._offset
         return data, Linear(self.domain, self.codomain, action, transposed)

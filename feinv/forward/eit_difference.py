@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from dolfinx import fem
+from mpi4py import MPI
 from scipy import linalg
 
 from feinv.core import checks
 from feinv.core.errors import InputError
-from feinv.core.parallel import largest
 from feinv.core.space import same_everywhere
+from feinv.fem.images import bounding_box
 from feinv.fem.space import scalar_space
 from feinv.forward.eit import EIT
 from feinv.forward.tank import Tank, tank
@@ -24,6 +25,9 @@ _LEAST_NOISE = 0.0023
 
 _UNREPEATED = 0.2
 """The share of the instrument's systematic error that the subtraction leaves."""
+
+_LEAST_LIKENESS = 0.7
+"""The cosine between the reference and the model of a homogeneous body."""
 
 _CONTACT, _CONTACT_CHANGE = 1e-3, 2.5e-3
 """σ z of a good contact, and its change between frames, as shares of the body's radius."""
@@ -104,14 +108,12 @@ def eit_difference(
     options: dict[str, Any] = {"labels": labels, "withheld": withheld, "degree": degree}
 
     # Dividing σ and multiplying z by one factor multiplies all voltages by it.
-    x = space.mesh.geometry.x
-    radius = max(largest(space.comm, axis) + largest(space.comm, -axis) for axis in x.T[:2]) / 2
+    radius = np.ptp(bounding_box(space.mesh), axis=0)[:2].max() / 2
     unit = EIT(*patterns, _CONTACT * radius, estimate_contacts=True, **options)
     value, jacobian = unit.linearise(unit.domain.read([1.0, 0.0], "unit conductivity"))
     expected = unit.codomain.write(value)
-    if (resistivity := expected @ baseline / (expected @ expected)) <= 0 or (
-        np.linalg.norm(resistivity * expected - baseline) > 0.7 * np.linalg.norm(baseline)
-    ):
+    resistivity = expected @ baseline / (expected @ expected)
+    if not expected @ baseline > _LEAST_LIKENESS * linalg.norm(expected) * linalg.norm(baseline):
         raise InputError(
             "The reference is unlike a homogeneous body with these electrodes and patterns. "
             "Check their order and signs, and that voltages are (injections, measurements)."
@@ -139,7 +141,9 @@ def eit_difference(
     return EITDifference(forward, data, covariance)
 
 
-def _matched(comm: Any, readings: EITReadings, reference: EITReadings) -> list[np.ndarray]:
+def _matched(
+    comm: MPI.Intracomm, readings: EITReadings, reference: EITReadings
+) -> list[np.ndarray]:
     """The patterns, and both frames' voltages for the currents of the first."""
     currents, measurements, after = _checked(comm, readings, "readings")
     others, channels, before = _checked(comm, reference, "reference")
@@ -156,7 +160,7 @@ def _matched(comm: Any, readings: EITReadings, reference: EITReadings) -> list[n
     return [currents, measurements, after, scales[:, None] * before]
 
 
-def _checked(comm: Any, frame: EITReadings, name: str) -> list[np.ndarray]:
+def _checked(comm: MPI.Intracomm, frame: EITReadings, name: str) -> list[np.ndarray]:
     if not isinstance(frame, EITReadings):
         raise InputError(f"{name} must be EITReadings; got a {type(frame).__name__}.")
     voltages = np.array(frame.voltages, dtype=float)

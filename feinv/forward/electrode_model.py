@@ -10,8 +10,9 @@ from scipy import linalg
 from feinv.core.errors import ConvergenceError, InputError
 from feinv.core.layout import Block, Exchange, Layout
 from feinv.core.matrix import Matrix
-from feinv.core.parallel import smallest, total
+from feinv.core.parallel import largest, smallest, total
 from feinv.core.solver import solver_for
+from feinv.fem.images import bounding_box
 from feinv.fem.space import L2
 from feinv.forward.electrode_terms import Terms, cell_tensors, contact_tensors
 
@@ -19,6 +20,9 @@ _MOST_BYTES = 1e9
 """A rank keeps so much of a Jacobian. It recomputes a larger one, piece by piece, at each use."""
 
 _PIECE_BYTES = 5e7
+
+_PERFECT = 1e-9
+"""σ z as a share of the body's size; a better contact would change nothing but the rounding."""
 
 
 class ElectrodeModel:
@@ -39,6 +43,7 @@ class ElectrodeModel:
     ) -> None:
         comm, count = space.comm, len(facets)
         self.space, self._drives, self._senses = space, _span(currents), _span(measurements)
+        self._extent = np.ptp(bounding_box(space.mesh), axis=0).max()
         self._basis = _span(np.hstack([self._drives, self._senses]))
         table = np.ones((self._drives.shape[1], self._senses.shape[1]))
         self._is_symmetric = table.shape == (self._basis.shape[1],) * 2
@@ -87,7 +92,9 @@ class ElectrodeModel:
                 f"The conductivity must be positive; its least value is {least:g}. Compose with "
                 "Pointwise(V, np.exp), or give the prior a positive mean or the search a start."
             )
-        p = np.concatenate([self._conductivities.fetch(conductivity)[:, 0], 1 / impedances])
+        perfect = _PERFECT * self._extent / largest(self.space.comm, conductivity)
+        conductances = 1 / np.maximum(impedances, perfect)
+        p = np.concatenate([self._conductivities.fetch(conductivity)[:, 0], conductances])
         pieces = np.concatenate([terms.matrices(p) for terms in self._terms], axis=None)
         values = np.bincount(self._slots, pieces)
         matrix = Matrix.from_entries(self._layout, self._layout, values, *self._pattern)
@@ -102,22 +109,26 @@ class ElectrodeModel:
             ) from None
         fields = self._potentials.fetch(solver.solve(self._load))
         u, w = (fields @ (self._basis.T @ basis) for basis in (self._drives, self._senses))
-        return Solution(self, u, w)
+        return Solution(self, u, w, conductances)
 
 
 class Solution:
     """The potentials u of the drives and w of the senses; the transfer's derivative is −uᵀ Aₖ w."""
 
-    def __init__(self, model: ElectrodeModel, u: np.ndarray, w: np.ndarray) -> None:
-        self._model, self._u, self._w = model, u, w
+    def __init__(
+        self, model: ElectrodeModel, u: np.ndarray, w: np.ndarray, conductances: np.ndarray
+    ) -> None:
+        self._model, self._u, self._w, self._conductances = model, u, w, conductances[:, None]
         table = u[-len(model._senses) :].T @ model._senses
         self.transfer = table.ravel()[model._distinct, None]
         self._count = sum(model._sizes)
         self._is_kept = self._count * self.transfer.nbytes <= _MOST_BYTES
 
-    def push(self, conductivity: Block, conductances: np.ndarray) -> np.ndarray:
-        """The change of the transfer, for changes of the conductivity and of the contacts' 1/z."""
-        p = np.vstack([self._model._conductivities.fetch(conductivity), conductances])
+    def push(self, conductivity: Block, contacts: np.ndarray) -> np.ndarray:
+        """The change of the transfer, for changes of the conductivity and of each ln z."""
+        p = np.vstack(
+            [self._model._conductivities.fetch(conductivity), -self._conductances * contacts]
+        )
         if self._is_kept:
             change = self._whole.T @ p
         else:
@@ -136,7 +147,9 @@ class Solution:
             for touched, rows in self._pieces():
                 p[touched] -= rows @ dual
         field, contacts = np.split(p, model._sizes[:1])
-        return model._conductivities.add(field), total(model.space.comm, contacts)
+        return model._conductivities.add(field), -self._conductances * total(
+            model.space.comm, contacts
+        )
 
     @cached_property
     def _whole(self) -> np.ndarray:
