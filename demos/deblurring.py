@@ -25,7 +25,7 @@ def scene(x):
 
 
 arguments = common.Parser(__doc__).parse_args()
-cells, width = (14, 0.12) if arguments.quick else (48, 0.06)
+cells, width = (14, 0.12) if arguments.quick else (40, 0.06)
 V = fem.functionspace(mesh.create_unit_square(MPI.COMM_WORLD, cells, cells), ("Lagrange", 1))
 truth = fem.Function(V)
 truth.interpolate(scene)

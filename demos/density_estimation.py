@@ -25,7 +25,9 @@ def estimate(forward, sample):
     def cdf(t):
         return np.searchsorted(ordered, t[0]) / len(sample)
 
-    noise = feinv.KernelField(V, lambda t, s: (cdf(np.minimum(t, s)) - cdf(t) * cdf(s)) / len(sample))
+    noise = feinv.KernelField(
+        V, lambda t, s: (cdf(np.minimum(t, s)) - cdf(t) * cdf(s)) / len(sample)
+    )
     return feinv.posterior(feinv.Problem(forward, cdf, noise, prior))
 
 
@@ -48,6 +50,7 @@ cases = ("direct", direct, exact), ("deconvolved", deconvolved, blurred)
 for ax, (name, post, sample) in zip(axes, cases, strict=True):
     ax.hist(sample, 60, density=True, color="0.85", label="sample")
     feinv.plot(post, truth=truth, ax=ax, title=name)
+    ax.legend(frameon=False, loc="upper left")
     errors = feinv.evaluate(post.mean, points) - feinv.evaluate(truth, points)
     mass = post.functional(1.0).mean
     summary[name] = {"alpha": post.alpha, "mass": mass, "l1_error": 8 * np.abs(errors).mean()}

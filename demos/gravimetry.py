@@ -46,7 +46,7 @@ alone, both = feinv.posterior(surface), feinv.posterior(feinv.stacked([surface, 
 
 figure, axes = plt.subplots(2, 3, figsize=(15, 5.5), layout="constrained")
 means = {"truth": truth, "mean, from the surface": alone.mean, "mean, with the borehole": both.mean}
-feinv.plot(**means, ax=list(axes[0]), cmap="RdBu_r", limits=(-0.5, 0.5))
+feinv.plot(**means, ax=list(axes[0]), cmap="RdBu_r", limits=(-0.3, 0.3))
 feinv.plot(feinv.singular_system(surface.forward, 45, data=readings), ax=axes[1, 0])
 stds = {"std, from the surface": alone.std(), "std, with the borehole": both.std()}
 feinv.plot(**stds, ax=list(axes[1, 1:]), cmap="magma", limits=(0, 0.15))

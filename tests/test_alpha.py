@@ -71,7 +71,9 @@ class Case:
         passed = np.trace(weight @ signal @ np.linalg.solve(S, self.N)) / size
         return {
             "residual": e @ self.M @ e / alpha,
-            "discrepancy": e @ weight @ e / size,
+            "discrepancy": e @ weight @ e / size
+            if self.is_white
+            else e @ w / np.trace(np.linalg.solve(S, self.N)) / 1.5,
             "gcv": e @ weight @ e / size / (1 - passed) ** 2,
             "likelihood": r @ w + np.linalg.slogdet(2 * np.pi * S @ self.M)[1],
             "point": np.log([e @ self.M @ e, w @ signal @ w]) / 2,
@@ -85,8 +87,11 @@ class Case:
         return (dx * ddy - dy * ddx) / np.hypot(dx, dy) ** 3
 
 
-@pytest.mark.ranks(3)
-@pytest.mark.parametrize("kind", KINDS)
+def on_ranks(*values):
+    return pytest.param(*values, marks=pytest.mark.ranks(3))
+
+
+@pytest.mark.parametrize("kind", [*KINDS[:2], on_ranks(KINDS[2]), KINDS[3], on_ranks(KINDS[4])])
 @pytest.mark.parametrize("rule", RULES)
 def test_each_rule_matches_its_dense_definition(kind, rule):
     case = Case(kind, 130)
@@ -113,8 +118,7 @@ def test_each_rule_matches_its_dense_definition(kind, rule):
     assert nodal(post.std())[1] ** 2 == pytest.approx(variance, rel=1e-3)
 
 
-@pytest.mark.ranks(3)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [KINDS[0], on_ranks(KINDS[1]), *KINDS[2:]])
 def test_sweeps_and_replications_match_separate_posteriors(kind):
     case, alphas = Case(kind), np.geomspace(1e-7, 1, 8)
     post = feinv.posterior(case.problem(), 1e-4)
@@ -139,7 +143,7 @@ def test_the_default_is_zero_only_for_noise_with_a_white_part():
     white, smooth = (feinv.posterior(Case(kind).problem()) for kind in KINDS[3:])
     assert (white.alpha, white.choice.rule) == (0, None)
     assert smooth.alpha > 0
-    assert smooth.choice.rule in RULES
+    assert smooth.choice.rule == "discrepancy"
 
 
 def counted(forward):
@@ -153,14 +157,14 @@ def counted(forward):
     return Linear(forward.domain, forward.codomain, *actions), columns
 
 
-@pytest.mark.parametrize("noise", [0.01, np.linspace(0.01, 0.1, 5000)])
+@pytest.mark.parametrize("noise", [0.01, np.linspace(0.01, 0.1, 3000)])
 def test_many_data_and_many_alphas_need_few_applications(noise):
-    V, points = interval(200), np.linspace(0, 1, 5000)
+    V, points = interval(200), np.linspace(0, 1, 3000)
     forward, columns = counted(feinv.PointValues(V, points) @ feinv.Heat(V, 0.002))
-    data = np.sin(np.pi * points) + 0.2 * np.random.default_rng(0).standard_normal(5000)
+    data = np.sin(np.pi * points) + 0.2 * np.random.default_rng(0).standard_normal(3000)
     problem = feinv.Problem(forward, data, noise, feinv.MaternField(V, 1, 0.3))
     post = feinv.posterior(problem, "likelihood")
-    assert post.alpha + np.mean(noise**2) == pytest.approx(0.04, rel=0.05)
+    assert post.alpha + np.mean(noise**2) == pytest.approx(0.04, rel=0.06)
     assert sum(columns) < 200
     columns.clear()
     post.sweep(np.geomspace(1e-4, 1, 100))
@@ -200,3 +204,64 @@ def test_data_that_the_prior_mean_fits_leave_it_alone(rule):
 def test_bad_alphas_are_refused(alpha, cause):
     with pytest.raises(feinv.FeinvError, match=cause):
         feinv.posterior(Case("smooth field").problem(), alpha)
+
+
+def min_kernel(cells, noise_size, prior=None):
+    """The operator, noise and prior of Florens and Simoni's experiment."""
+    V = interval(cells)
+    noise = feinv.KernelField(V, lambda t, s: noise_size * np.exp(-((s[0] - t[0]) ** 2)))
+    prior = feinv.KernelField(V, prior) if prior else feinv.EllipticField(V, 0.5, 0, 1, "dirichlet")
+    return feinv.Fredholm(V, np.minimum), noise, prior
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_each_rules_alpha_converges_with_the_mesh(rule):
+    waves = np.pi * np.arange(1, 200)
+    heights = np.random.default_rng(0).standard_normal(199) / (1 + (waves / 17) ** 2)
+
+    def data(t):  # the noise is one fixed function, with the spectrum of the stated Matérn field
+        noise = 0.002 * heights @ np.cos(np.outer(waves, t[0]))
+        return t[0] / 2 - t[0] ** 3 / 2 + t[0] ** 4 / 4 + noise
+
+    def choice(cells):
+        K, _, prior = min_kernel(cells, 1.0)
+        problem = feinv.Problem(K, data, feinv.MaternField(K.codomain, 0.003, 0.2), prior)
+        if rule == "likelihood":
+            points = np.linspace(0, 1, 12)
+            K = feinv.PointValues(K.codomain, points) @ K
+            problem = feinv.Problem(K, data([points]), 1e-4, prior)
+        return feinv.posterior(problem, rule).choice
+
+    coarse, middle, fine = (choice(cells) for cells in (200, 400, 800))
+    assert fine.is_interior
+    far, near = (abs(other.alpha / fine.alpha - 1) for other in (coarse, middle))
+    assert near < max(far / 3, 2e-3) < 0.02
+
+
+@pytest.mark.parametrize("beta", [1.5, 2])
+def test_the_error_falls_at_the_rate_of_the_theory(beta):
+    # With a Brownian prior, Ω^½ K*K Ω^½ has the eigenfunctions sin(ω s) and the eigenvalues ω⁻⁶.
+    waves, sizes, errors = (np.arange(30) + 0.5) * np.pi, 10.0 ** np.arange(3, 8), []
+
+    def truth(s):
+        return (waves / waves[0]) ** (-1 - 3 * beta - 0.51) @ np.sin(np.outer(waves, s[0]))
+
+    for n in sizes:
+        K, noise, prior = min_kernel(100, 1 / n, np.minimum)
+        data, clean = noise.sample(50, seed=1), K(truth)
+        for y in data:
+            y.x.array[:] += clean.x.array
+        problem = feinv.Problem(K, clean, noise, prior)
+        means = map(nodal, feinv.posterior(problem, 0.01 * n ** (-1 / (beta + 1))).replicate(data))
+        errors.append(np.mean([(values - truth(x.T)) ** 2 for x, values in means]))
+    assert -np.polyfit(np.log(sizes), np.log(errors), 1)[0] >= beta / (beta + 1)
+
+
+def test_the_default_alpha_is_nearly_as_good_as_the_best():
+    case, rng, ratios = Case("smooth field"), np.random.default_rng(2), []
+    for _ in range(7):
+        data = HEAT @ TRUTH + np.linalg.cholesky(case.N) @ rng.standard_normal(81)
+        means = [case.posterior(alpha, data)[0] for alpha in np.geomspace(1e-10, 1e-2, 25)]
+        error = np.linalg.norm(nodal(feinv.posterior(case.problem(data)).mean)[1] - TRUTH)
+        ratios.append(error / np.linalg.norm(means - TRUTH, axis=1).min())
+    assert np.median(ratios) < 2

@@ -37,13 +37,15 @@ def test_the_reference_values_are_met():
     for solution, expected in [
         (feinv.tikhonov(K, measured, 0.002), [0.252735, 0.51812, 0.643999, 0.493813, 0.394211]),
         (feinv.tikhonov(K, measured, 0.002, 3), [0.392713, 0.731598, 0.775232, 0.427308, 0.222623]),
-        (feinv.spectral_cutoff(K, measured, 0.002), [0.355719, 0.766084, 0.857965, 0.392479, 0.150895]),
+        (
+            feinv.spectral_cutoff(K, measured, 0.002),
+            [0.355719, 0.766084, 0.857965, 0.392479, 0.150895],
+        ),
         (feinv.landweber(K, measured, 200, 5), [0.37055, 0.720562, 0.781448, 0.425655, 0.224385]),
     ]:
         assert feinv.evaluate(solution.value, PROBES) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.ranks(3)
 @given(alpha=st.floats(-7, 2).map(lambda exponent: 10**exponent), count=st.integers(1, 5))
 def test_filters_match_a_dense_singular_system(alpha, count):
     K, steps = sensed(), 9**count
@@ -83,7 +85,9 @@ def test_the_singular_system_of_brownian_motion():
     assert system.values == pytest.approx(waves**-2, rel=2e-3)
     assert np.abs(system.coefficients) == pytest.approx(np.sqrt(2) / waves, rel=2e-3)
     x, values = nodal(system.right[2])
-    assert np.abs(values) == pytest.approx(np.abs(np.sqrt(2) * np.sin(waves[2] * x[:, 0])), abs=1e-3)
+    assert np.abs(values) == pytest.approx(
+        np.abs(np.sqrt(2) * np.sin(waves[2] * x[:, 0])), abs=1e-3
+    )
     assert nodal(system.left[2])[1] == pytest.approx(values, abs=1e-3)
 
 

@@ -71,13 +71,23 @@ def deviance(noise, gamma, delta, stds=1.0):
     return DATA @ np.linalg.solve(S, DATA) + np.linalg.slogdet(2 * np.pi * S)[1]
 
 
-@pytest.mark.ranks(3)
-@pytest.mark.parametrize("free", ["noise", "scale", "noise scale", "reach", "noise scale reach"])
+@pytest.mark.parametrize(
+    "free",
+    [
+        "noise",
+        "scale",
+        pytest.param("noise scale", marks=pytest.mark.ranks(3)),
+        "reach",
+        "noise scale reach",
+    ],
+)
 def test_tune_finds_the_dense_maximum_of_the_evidence(free):
     (V, forward), stds, names = rod(), np.linspace(1, 2, 40), free.split()
 
     def build(noise=0.04, scale=1.0, reach=0.2):
-        return feinv.Problem(forward, DATA, noise * stds, feinv.EllipticField(V, reach * scale, scale))
+        return feinv.Problem(
+            forward, DATA, noise * stds, feinv.EllipticField(V, reach * scale, scale)
+        )
 
     def reference(noise=0.04, scale=1.0, reach=0.2):
         return deviance(noise, reach * scale, scale, stds)
@@ -92,10 +102,10 @@ def test_tune_finds_the_dense_maximum_of_the_evidence(free):
 
 
 def test_simulated_hyperparameters_are_recovered():
-    V, points = interval(600, P1, (0, 3000)), np.linspace(0, 3000, 500)
+    V, points = interval(400, P1, (0, 3000)), np.linspace(0, 3000, 300)
     forward = feinv.PointValues(V, points)
     truth = feinv.MaternField(V, 40, 150).sample(1, seed=1)[0]
-    data = forward(truth) + 5 * np.random.default_rng(0).standard_normal(500)
+    data = forward(truth) + 5 * np.random.default_rng(0).standard_normal(300)
     tuning = feinv.tune(partial(feinv.MaternField, V), forward, data)
     assert tuning.values == pytest.approx({"std": 40, "length": 150, "noise": 5}, rel=0.25)
 

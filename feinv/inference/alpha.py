@@ -1,5 +1,7 @@
 """The α of a `Problem`: given, zero, or chosen by a rule."""
 
+from dataclasses import replace
+
 from feinv.core import checks
 from feinv.core.errors import InputError
 from feinv.core.gaussian import GaussianMeasure
@@ -11,7 +13,14 @@ from feinv.inference.family import PosteriorFamily, require_density
 from feinv.inference.problem import Problem
 from feinv.inference.rules import Choice, Rule
 
-DEFAULT_RULE = "discrepancy"
+_SAFETY = 1.5
+"""With few degrees of freedom, the noise's misfit is often this much above its mean."""
+
+_SMOOTH_DISCREPANCY = replace(
+    rules.RULES["discrepancy"],
+    criterion=lambda family, alphas: family.weighted_misfits(alphas) / _SAFETY,
+    needs_traces=True,
+)
 
 
 def choose_alpha(problem: Problem, alpha: float | str | None = None) -> Choice:
@@ -32,7 +41,7 @@ def requested(problem: Problem, alpha: float | str | None) -> Choice | Rule:
         raise InputError(f"Expected a Problem; got a {type(problem).__name__}.")
     noise = problem.noise
     if alpha is None:
-        alpha = DEFAULT_RULE if isinstance(noise, GaussianMeasure) and not noise.floor else 0.0
+        alpha = "discrepancy" if isinstance(noise, GaussianMeasure) and not noise.floor else 0.0
     if not isinstance(alpha, str):
         return Choice(checks.non_negative("alpha", alpha))
     rule = rules.named("alpha", alpha)
@@ -43,7 +52,7 @@ def requested(problem: Problem, alpha: float | str | None) -> Choice | Rule:
         )
     if rule.name == "likelihood":
         require_density(noise)
-    return rule
+    return _SMOOTH_DISCREPANCY if rule.name == "discrepancy" and not noise.floor else rule
 
 
 def linear_parts(problem: Problem) -> tuple[Operator, GaussianMeasure, GaussianMeasure, Block]:

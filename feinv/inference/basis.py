@@ -36,6 +36,8 @@ class KrylovBasis:
     strength
         The largest ratio of signal to noise variance in the latest block, which estimates what
         the basis has not yet caught.
+    latest
+        The variance that the latest block explains.
     """
 
     def __init__(
@@ -51,7 +53,7 @@ class KrylovBasis:
             columns = _MOST_BYTES / (24 * space.size + 16 * forward.domain.size)
             max_rank = max(min(_MOST_COLUMNS, int(columns)), 8 * _FIRST_BLOCK)
         self.max_rank = min(max_rank, space.size)
-        self.strength = np.inf
+        self.strength, self.latest = np.inf, forward.domain.zeros()
         self._front = space.zeros(0)
         self._drawn = 0
         self._clear()
@@ -60,8 +62,8 @@ class KrylovBasis:
     def is_full(self) -> bool:
         return self.rank >= self.max_rank
 
-    def grow(self) -> Block:
-        """Add a block, and return the variance that it explains."""
+    def grow(self) -> None:
+        """Add a block."""
         count = min(_FIRST_BLOCK * (1 + self.rank // 128), self.max_rank - self.rank)
         new = self._front
         if new.shape[1]:
@@ -69,13 +71,13 @@ class KrylovBasis:
         if new.shape[1] < count:
             new = self._orthonormal(np.hstack([new, self._probes(count - new.shape[1])]), count)
         if not new.shape[1]:  # what is left of the space is lost in rounding
-            self.max_rank, self.strength = self.rank, 0.0
-            return self.forward.domain.zeros()
+            self.max_rank, self.strength, self.latest = self.rank, 0.0, 0 * self.latest
+            return
         start = self.rank
         strength = self._add(new)
         self.strength = strength if self.rank < self.space.size else 0.0
         self._front = self.images[:, start:].copy()
-        return row_squares(self.gains[:, start:])
+        self.latest = row_squares(self.gains[:, start:])
 
     def follow(self, dual: Block, steps: int) -> None:
         """Add the few directions in which the block is newest, and `steps` − 1 Krylov steps."""
@@ -94,7 +96,11 @@ class KrylovBasis:
         other = copy.copy(self)
         other.noise, other.floor = noise, _floor(noise)
         other._clear()
-        if self.rank:
+        if not change:
+            for new, old in zip(other._stores, self._stores, strict=True):
+                new[:, : self.rank] = old[:, : self.rank]
+            other._expose(self.rank)
+        elif self.rank:
             directions = np.ascontiguousarray(self.directions)
             images = self.images + change * self.space.to_primal(directions)
             other._append([directions, images, self.signals, self.pulled, self.gains], 1e-15)

@@ -83,11 +83,11 @@ class PosteriorFamily(Family):
             self._reduce()
             if traces and basis.strength > weak:
                 return False
-            steps = 1
+            steps, samples = 1, _thinned(alphas)
             while basis.strength > 0:
                 if basis.is_full:
                     return basis.strength < weak
-                if self._follow(alphas, steps):
+                if self._follow(samples, steps):
                     break
                 steps = min(2 * steps, 32)
                 progress.advance(note=f"rank {basis.rank}")
@@ -120,6 +120,14 @@ class PosteriorFamily(Family):
         size = self.space.size if self._is_white else self._trace
         return self.reduction.residuals(alphas, whitened=self._is_white) / size
 
+    def weighted_misfits(self, alphas: np.ndarray) -> np.ndarray:
+        """The residual's square weighted by (Σ + α)⁻¹, over the noise's degrees of freedom in it.
+
+        The plain norm of a smooth noise lies in a few modes, which the fit absorbs.
+        """
+        freedom = self.reduction.sketched_freedom(alphas, *self._sketch)
+        return self.reduction.misfits(alphas) / freedom
+
     def absorbed(self, alphas: np.ndarray) -> np.ndarray:
         if self._is_white:
             return self.reduction.influence(alphas) / self.space.size
@@ -147,6 +155,13 @@ def require_density(noise: GaussianMeasure) -> None:
             "Function data with smooth noise have no marginal likelihood: it diverges as the mesh "
             "is refined. It needs point data or white noise; for alpha, take another rule."
         )
+
+
+def _thinned(alphas: np.ndarray) -> np.ndarray:
+    """The ends, and two values in each decade, between which the solutions vary little."""
+    alphas = np.sort(alphas)
+    _, firsts = np.unique(np.floor(2 * np.log10(alphas + 1e-300)), return_index=True)
+    return np.append(alphas[firsts], alphas[-1])
 
 
 def _rough_trace(forward: Operator, prior: GaussianMeasure, noise: GaussianMeasure) -> float:

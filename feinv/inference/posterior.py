@@ -217,7 +217,6 @@ class Posterior(GaussianMeasure):
         """Grow the basis until the variance is within tolerance, and say whether it got there."""
         basis, comm = self.basis, self.space.comm
         variance = basis.prior.variance[0] - row_squares(basis.gains)
-        latest = row_squares(basis.gains[:, -16:])
 
         def share(part: Block) -> float:
             scale = np.maximum(variance, self._least_variance)
@@ -226,13 +225,13 @@ class Posterior(GaussianMeasure):
         with Progress("posterior variance") as progress:
             while basis.rank < basis.space.size:
                 # The check costs half a block, so it waits until it is likely to pass.
-                is_close = basis.is_full or share(latest) < 100 * self._tolerance
+                is_close = basis.is_full or share(basis.latest) < 100 * self._tolerance
                 if is_close and 2 * share(basis.unexplained()) < self._tolerance:
                     break
                 if basis.is_full:
                     return False
-                latest = basis.grow()
-                variance -= latest
+                basis.grow()
+                variance -= basis.latest
                 progress.advance(note=f"rank {basis.rank}")
         return True
 

@@ -72,15 +72,19 @@ class Reduction:
 
     def weights(self, alphas: np.ndarray) -> Block:
         """(Σ + K Ω K* + α)⁻¹ r as dual columns, in the data's own coordinates."""
-        rest = self._residual - self._modes @ self._solve(alphas)
-        return self._white.restore(self._space.to_dual(rest / (self._white.variances + alphas)))
+        return self._white.restore(self._weights(alphas, self._solve(alphas)))
 
     def quadratics(self, alphas: np.ndarray) -> np.ndarray:
         """⟨r, (Σ + K Ω K* + α)⁻¹ r⟩, as a sum of squares."""
         solutions = self._solve(alphas)
         rest = self._residual - self._modes @ solutions
-        dual = self._space.to_dual(rest / (self._white.variances + alphas))
-        return self._space.dots(dual, rest) + np.sum(solutions**2, axis=0)
+        return self._space.dots(self._weights(alphas, solutions), rest) + np.sum(solutions**2, 0)
+
+    def misfits(self, alphas: np.ndarray) -> np.ndarray:
+        """‖y − K mean‖² weighted by (Σ + α)⁻¹."""
+        solutions = self._solve(alphas)
+        errors = self._residual - self._signals @ solutions
+        return self._space.dots(self._weights(alphas, solutions), errors)
 
     def log_determinants(self, alphas: np.ndarray) -> np.ndarray:
         """Of Σ + K Ω K* + α."""
@@ -98,6 +102,16 @@ class Reduction:
         seen = self._space.pair(self._signals, self._white.rotate(dual))
         return np.array([np.vdot(seen, c) for c in self._each(alphas, self._white.rotate(primal))])
 
+    def sketched_freedom(self, alphas: np.ndarray, dual: Block, primal: Block) -> np.ndarray:
+        """tr(Σ (Σ + K Ω K* + α)⁻¹), from a `trace_sketch` of Σ."""
+        dual, primal, variances = *map(self._white.rotate, (dual, primal)), self._white.variances
+        return np.array(
+            [
+                self._space.dots(dual, (primal - self._modes @ c) / (variances + alpha)).sum()
+                for alpha, c in zip(alphas, self._each(alphas, primal), strict=True)
+            ]
+        )
+
     def explained(self, alphas: np.ndarray) -> Block:
         """The prior's variance less the posterior's, a column for each α."""
         gains = self._basis.gains[:, : self.rank] @ self.rotation
@@ -105,6 +119,10 @@ class Reduction:
             return gains**2 @ (self.values[:, None] / (self.values[:, None] + self.least + alphas))
         systems = (np.linalg.eigh(self._gram(alpha)) for alpha in alphas)
         return np.hstack([row_squares(gains @ (v * np.sqrt(abs(a) / (1 + a)))) for a, v in systems])
+
+    def _weights(self, alphas: np.ndarray, solutions: np.ndarray) -> Block:
+        rest = self._residual - self._modes @ solutions
+        return self._space.to_dual(rest / (self._white.variances + alphas))
 
     def _solve(self, alphas: np.ndarray) -> np.ndarray:
         return np.hstack(list(self._each(alphas, self._residual)))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -83,9 +84,11 @@ class Rule:
 
     name: str
     label: str
-    criterion: Callable[[Family, np.ndarray], np.ndarray]
+    criterion: Callable[[Any, np.ndarray], np.ndarray]
     pick: Callable[[np.ndarray], int | np.integer] = np.argmin
     needs_traces: bool = False
+    margin: float = 10
+    """A costly search ends once it has looked this factor below its optimum."""
     fallback: Callable[[np.ndarray], int] | None = None
     """What to pick instead of an end of the range."""
 
@@ -126,13 +129,16 @@ def _cross_validation(family: Family, alphas: np.ndarray) -> np.ndarray:
 RULES = {
     rule.name: rule
     for rule in (
-        Rule("residual", "‖y − K x‖² / α", lambda f, alphas: f.residuals(alphas) / alphas),
-        Rule("lcurve", "curvature", _curvature, _corner),
+        Rule(
+            "residual", "‖y − K x‖² / α", lambda f, alphas: f.residuals(alphas) / alphas, margin=1e3
+        ),
+        Rule("lcurve", "curvature", _curvature, _corner, margin=1e3),
         Rule(
             "discrepancy",
             "misfit / noise",
             lambda f, a: f.misfits(a),
             _last_within_noise,
+            margin=1.5,
             fallback=_last_near_least,
         ),
         Rule("gcv", "cross-validation score", _cross_validation, needs_traces=True),
@@ -164,22 +170,22 @@ def choose(family: Family, rule: Rule) -> Choice:
 def search(family: Family, rule: Rule) -> Choice:
     """Try smaller and smaller α, which cost more and more, until the optimum is well inside."""
     top = family.limits[1]
-    stride, margin = (10, 10) if rule.needs_traces else (100, 1e3)
+    stride = 10 if rule.needs_traces else 100
     alphas, lowest, best = np.zeros(0), top, 0
     while lowest > 1.01 * family.limits[0]:
         lowest = max(lowest / stride, family.limits[0])
-        if not family.resolve(_grid(lowest, top, 1), traces=rule.needs_traces):
+        if not family.resolve(_grid(lowest, top, 2), traces=rule.needs_traces):
             log.warning("The Krylov basis is full, so alpha stays above %.3g.", lowest)
             break
         alphas = _grid(max(lowest, family.limits[0]), top, _PER_DECADE)
         if family.rank >= _CHEAP_RANK:
             best = int(rule.pick(_values(family, rule, alphas)))
-            if best < len(alphas) - 1 and alphas[best] > margin * lowest:
+            if best < len(alphas) - 1 and alphas[best] > rule.margin * lowest:
                 break
     if not len(alphas):
         raise ConvergenceError(
             f'The data inform too many directions for the rule "{rule.name}". '
-            'Give alpha, or take "discrepancy", which needs few of them.'
+            'Give alpha, or take "lcurve", which needs few of them.'
         )
     values = _values(family, rule, alphas)
     best = int(rule.pick(values))

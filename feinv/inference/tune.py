@@ -164,7 +164,9 @@ def _profile(problem: Problem, free: set[str]) -> tuple[float, Values, bool]:
         raise InputError("The prior's mean fits the data exactly, so they have no scale to find.")
     choice = rules.Choice(1.0)
     if free:
-        choice = rules.search(family, rules.Rule("likelihood", "", deviances, needs_traces=True))
+        choice = rules.search(
+            family, rules.Rule("likelihood", "", deviances, needs_traces=True, margin=3)
+        )
     elif not family.resolve(np.ones(1), traces=True):
         raise ConvergenceError("The data inform too many directions to find their evidence.")
     alphas = np.array([choice.alpha])
@@ -176,11 +178,12 @@ def _scales(make: Callable[[Values], Problem], values: Values) -> dict[str, tupl
     """For "noise" and "prior": a parameter of which that covariance alone is a power, if any."""
     problem = make(values)
     base = _fingerprint(problem)
-    spaces = dict.fromkeys(base, problem.forward.codomain) | dict.fromkeys(("prior", "mean"), problem.forward.domain)
+    domain, codomain = problem.forward.domain, problem.forward.codomain
+    spaces = {part: domain if part in ("prior", "mean") else codomain for part in base}
 
     def power(name: str, factor: float) -> tuple[str, float] | None:
         other = make(values | {name: factor * values[name]})
-        if (other.forward.domain, other.forward.codomain) != (spaces["prior"], spaces["noise"]):
+        if (other.forward.domain, other.forward.codomain) != (domain, codomain):
             return None
         marks = _fingerprint(other)
         changed = [p for p in base if not agree(spaces[p], base[p], marks[p], 1e-8)]

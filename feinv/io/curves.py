@@ -56,4 +56,5 @@ def _draw_picard(system: SingularSystem, ax: Axes) -> None:
         ax.semilogy(index, sizes, "x", label="|⟨y, u⟩|")
         ax.semilogy(index, sizes / system.values, "o", fillstyle="none", label="|⟨y, u⟩| / σ")
     ax.set_xlabel("index")
+    ax.locator_params("x", integer=True)
     ax.legend(frameon=False)
