@@ -102,6 +102,19 @@ def test_a_uniform_series_gives_a_truncated_normal():
     assert chains.traces["coefficients"] == pytest.approx(chains.traces["probes"])
 
 
+def test_a_besov_prior_is_reproduced_without_information():
+    V = interval(4, ("DG", 0))
+    prior = feinv.Besov(V, weight=2.0)
+    chains = feinv.mcmc(
+        feinv.Problem(feinv.PointValues(V, [0.1]), [0.0], 1e6, prior), 1000, chains=2, seed=0
+    )
+    theta = chains.traces["coefficients"]
+    assert np.abs(theta).mean(axis=(0, 1)) / theta.std(axis=(0, 1)) == pytest.approx(
+        0.5**0.5, abs=0.04
+    )
+    assert theta[..., 0].std() == pytest.approx(2**0.5 / 2, rel=0.1)
+
+
 def test_counts_meet_quadrature():
     _, forward, prior = one_number(np.exp)
     chains = feinv.mcmc(

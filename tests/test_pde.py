@@ -193,6 +193,17 @@ def test_a_singular_problem_is_refused(residual, shared, monkeypatch):
         feinv.PDE(residual, V, V)(lambda x: x[0])
 
 
+def test_an_indefinite_or_negated_residual_is_solved():
+    V = interval(100)
+
+    def waves(u, m, v):
+        return (m * u * v - inner(grad(u), grad(v))) * dx
+
+    for square_of_k, wave in (-4.0, np.cosh(2 * 0.5)), (25.0, np.cos(5 * 0.5)):
+        u = feinv.PDE(waves, V, V, [feinv.Dirichlet(1.0)])(square_of_k)
+        assert feinv.evaluate(u, [0.5]) == pytest.approx(1 / wave, rel=1e-3)
+
+
 def test_an_overflow_is_a_failure_to_converge():
     V = square(2)
     with pytest.raises(feinv.ConvergenceError, match="infinite"):

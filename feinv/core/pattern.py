@@ -1,7 +1,6 @@
 """Sparse matrices whose values change while their pattern stays, and solves with them."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +66,7 @@ class Factoriser:
         self._space, self._name, self.free = space, name, free
         self._probe = free * (0.5 + Random("probe").uniform(space.indices.astype(np.uint64), [0]))
         self._last: tuple[Pattern, Inverse] | None = None
+        self._was_definite: bool | None = None  # if never, Cholesky is not tried again
         self._route(pattern)
         labels = self._owned(np.arange(1.0, len(self._columns) + 1))
         self._subdomain = subdomain = Subdomain(self._distributed(labels))
@@ -94,39 +94,48 @@ class Factoriser:
         wanted = np.concatenate([*sent, space.indices * (n + 1)])
         codes, targets = np.unique(wanted, return_inverse=True)
         self._targets, self._columns = targets.astype(np.int32), (codes % n).astype(np.int32)
+        self._diagonal = self._targets[len(targets) - space.local_size :]
         self._starts = np.searchsorted(codes, np.append(space.indices, space.owned.stop) * n)
 
     def _invert(self, matrix: Pattern) -> Inverse:
-        comm, free, probe = self._space.comm, self.free, self._probe
-        sizes = free * matrix.filled(np.abs(matrix.values)).apply(probe)
+        comm, free = self._space.comm, self.free
+        sizes = free * matrix.filled(np.abs(matrix.values)).apply(self._probe)
         if not anywhere(comm, sizes < np.finfo(float).tiny * free):
-            image = free * matrix.apply(probe)
-            asymmetry = np.abs(image - free * matrix.apply_transpose(probe))
-            attempts: list[Callable[[], tuple[Action, Action]]] = [
-                lambda: self._lu(self._summed(matrix, 1.0))
-            ]
-            if not anywhere(comm, asymmetry > 1e-12 * sizes):
-                sign = -1.0 if total(comm, np.vdot(probe, image)) < 0 else 1.0
-                attempts.insert(0, lambda: self._definite(self._summed(matrix, sign), sign))
-            for attempt in attempts:
+            sign = self._sign(matrix, sizes) if self._was_definite is not False else 0.0
+            for kind in [sign, 0.0] if sign else [0.0]:
+                values = self._summed(matrix, kind or 1.0)
                 try:
-                    solve, transposed = attempt()
+                    solve, transposed = self._definite(values, kind) if kind else self._lu(values)
                 except _NoFactor:
                     continue
                 # A singular matrix often factorises, by rounding, but cannot meet a random load.
                 miss = free * matrix.apply(solve(sizes)) - sizes
                 if not anywhere(comm, ~(np.abs(miss) <= 0.01 * sizes)):
+                    if sign:
+                        self._was_definite = self._was_definite or bool(kind)
                     return Inverse(self._masked(solve), self._masked(transposed), self._entries)
         raise ConvergenceError(
             "The forward problem is singular: it does not determine the state. Is a boundary "
             "condition missing, or is a coefficient zero (such as the unknown, at its start)?"
         )
 
+    def _sign(self, matrix: Pattern, sizes: Block) -> float:
+        """±1 for a symmetric matrix that may be definite with that sign, and otherwise 0."""
+        comm, probe = self._space.comm, self._probe
+        image = self.free * matrix.apply(probe)
+        if anywhere(
+            comm, np.abs(image - self.free * matrix.apply_transpose(probe)) > 1e-12 * sizes
+        ):
+            return 0.0
+        return float(np.sign(total(comm, np.vdot(probe, image))))
+
     def _masked(self, solve: Action) -> Action:
         free = self.free
         return lambda block: solve(free * block)
 
     def _definite(self, values: np.ndarray, sign: float) -> tuple[Action, Action]:
+        if anywhere(self._space.comm, sign * values[self._diagonal] <= 0):
+            raise _NoFactor
         if self._is_ours:
             subdomain = copy.copy(self._subdomain)
             subdomain.matrix = _refilled(subdomain.matrix, sign * values[self._order])
@@ -137,8 +146,6 @@ class Factoriser:
                 raise _NoFactor from None
         else:
             matrix = self._distributed(self._owned(sign * values))
-            if anywhere(self._space.comm, matrix.diagonal <= 0):
-                raise _NoFactor
             method = "cholesky" if self._subdomain.fits else "hypre"
             solve = PetscSolver(matrix, self._name, method).solve
         signed = solve if sign > 0 else lambda block: -solve(block)

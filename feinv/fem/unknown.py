@@ -102,13 +102,10 @@ def nodal_values(source: L2, target: L2, rows: np.ndarray, points: np.ndarray) -
 
 
 def _like(state: L2, degree: int, shape: tuple[int, ...], *, continuous: bool) -> L2:
-    element = basix.ufl.element(
-        "P",
-        state.mesh.basix_cell(),
-        degree,
-        shape=tuple(shape) or None,
-        discontinuous=not continuous,
-    )
+    inside = basix.LagrangeVariant.gl_centroid  # nodes on a facet could fall on its wrong side
+    options = {} if continuous or not degree else {"lagrange_variant": inside}
+    family, cell = "P" if continuous else "DG", state.mesh.basix_cell()
+    element = basix.ufl.element(family, cell, degree, shape=tuple(shape) or None, **options)
     return L2(fem.functionspace(state.mesh, element))
 
 
