@@ -73,17 +73,18 @@ class Expansions:
     """
 
     def __init__(self, tree: Tree, basis: Polynomials, terms: int) -> None:
-        self._tree, self._basis, self._terms = tree, basis, terms
+        self._basis, self._terms = basis, terms
         comm = tree.sites.layout.comm
         mine = [share(comm, np.arange(2**level)) for level in range(tree.depth + 1)]
         self.layouts = [Layout(comm, terms * len(clusters)) for clusters in mine]
         leaves = (
-            self._leaves(mine[-1][run]) for run in chunks(len(mine[-1]), terms * tree.leaf_points)
+            self._leaves(tree, mine[-1][run])
+            for run in chunks(len(mine[-1]), terms * tree.leaf_points)
         )
         self._steps = [Tiles(self.layouts[-1], tree.sites.layout, merged(leaves))]
         for level in reversed(range(tree.depth)):
             runs = chunks(len(mine[level]), 2 * terms * len(basis))
-            parents = merged(self._parents(level, mine[level][run]) for run in runs)
+            parents = merged(self._parents(tree, level, mine[level][run]) for run in runs)
             self._steps.insert(0, Tiles(self.layouts[level], self.layouts[level + 1], parents))
         self.nbytes = sum(step.nbytes for step in self._steps)
 
@@ -105,15 +106,15 @@ class Expansions:
             block = step.apply_transpose(block + level)
         return block
 
-    def _leaves(self, leaves: np.ndarray) -> Batch:
-        tree, terms = self._tree, self._terms
+    def _leaves(self, tree: Tree, leaves: np.ndarray) -> Batch:
+        terms = self._terms
         points, sums = tree.rule(leaves)
         values = self._basis.values(points, tree.boxes[-1][:, :, leaves], terms)
         tiles = (sums @ values.reshape(-1, terms)).reshape(len(leaves), -1, terms)
         return Batch(self.numbers(leaves, terms), tree.numbers[leaves], (tiles.mT,))
 
-    def _parents(self, level: int, parents: np.ndarray) -> Batch:
-        basis, terms, boxes = self._basis, self._terms, self._tree.boxes
+    def _parents(self, tree: Tree, level: int, parents: np.ndarray) -> Batch:
+        basis, terms, boxes = self._basis, self._terms, tree.boxes
         children = (2 * parents[:, None] + np.arange(2)).ravel()
         nodes = basis.nodes_in(boxes[level + 1][:, :, children])
         values = basis.values(nodes, boxes[level][:, :, children // 2], terms)

@@ -50,23 +50,25 @@ class Root(Operator):
     def apply(self, block: Block) -> Block:
         first, rest = np.split(block, [self._pivots.local_size])
         result = self._factor @ self._pivots.gather(first)
-        if self._series is None:
-            return result
-        return result + self._is_open * self._series.spread(self._remainder, rest)[0]
+        return result if self._series is None else result + self._remainder_root(rest)
 
     def apply_transpose(self, block: Block) -> Block:
         first = self.codomain.pair(self._factor, block)[self._pivots.owned]
-        if self._series is None:
-            return first
-        return np.vstack([first, self._series.spread(self._remainder, self._is_open * block)[0]])
+        return first if self._series is None else np.vstack([first, self._remainder_root(block)])
 
     def _remainder(self, block: Block) -> Block:
-        return self._covariance(block) - self._factor @ self.codomain.pair(self._factor, block)
+        """C − L Lᵀ, on the unknowns that L leaves open; it is better conditioned there."""
+        explained = self._factor @ self.codomain.pair(self._factor, block)
+        return self._is_open * (self._covariance(block) - explained)
+
+    def _remainder_root(self, block: Block) -> Block:
+        assert self._series is not None
+        return self._series.spread(self._remainder, self._is_open * block)[0]
 
     def _fit(self, error: float) -> Series:
         """Lanczos bounds the spectrum, which compression can push a little below zero."""
         space, diagonal, beside = self.codomain, [], [0.0]
-        before, current = space.zeros(), Random("spectrum").normal(space.keys, [0])
+        before, current = space.zeros(), self._is_open * Random("spectrum").normal(space.keys, [0])
         current /= np.sqrt(space.dots(current, current))
         while True:
             following = self._remainder(current) - beside[-1] * before
@@ -76,12 +78,14 @@ class Root(Operator):
             if low < -0.01 * error / _REMAINDER_ERROR:
                 raise indefinite(f"its matrix has an eigenvalue below {low:.3g}")
             beside.append(np.sqrt(space.dots(following, following)[0]))
-            if len(diagonal) > 20 + np.sqrt(abs(high) / error) or beside[-1] < 1e-6 * error:
+            needed = 20 + np.sqrt(abs(high) / max(low / 10, error))
+            if len(diagonal) > needed or beside[-1] < 1e-6 * error:
                 break
             before, current = current, following / beside[-1]
-        low, high = 1.5 * min(low, 0) - error / 2, 1.1 * abs(high) + error
-        tolerance = 0.1 * np.sqrt(error / high)
-        return Series.fit([lambda x: np.sqrt(x - low + error / 2)], low, high, tolerance)
+        low, high = low - abs(low) / 2 - error / 2, 1.1 * abs(high) + error
+        shift = max(error / 2 - low, 0)
+        tolerance = 0.1 * error / np.sqrt(max(low, error) * high)
+        return Series.fit([lambda x: np.sqrt(x + shift)], low, high, tolerance)
 
 
 class _Coefficients(Euclidean):

@@ -13,6 +13,9 @@ from feinv.core.layout import Block, Exchange, Layout
 _BATCH_LINES = 4096
 """Tiles are multiplied together until they have so many rows and columns between them."""
 
+_SHORT = 2**14
+"""SciPy sums into results up to this length, for which numba would take too long to start."""
+
 
 class Batch(NamedTuple):
     """Tiles of one shape, with the global numbers of their rows and columns.
@@ -103,7 +106,10 @@ def _product(
             terms = x.take(out_of.indices, axis=0).reshape(len(factors[0]), -1, width)
             for factor in factors:
                 terms = factor @ terms
-            sweeps.add_transposed(into, terms.reshape(-1, width), result)
+            if rows.size <= _SHORT:
+                result += into.T @ terms.reshape(-1, width)
+            else:
+                sweeps.add_transposed(into, terms.reshape(-1, width), result)
         return result
 
     return rows.exchange.add(sweeps.by_tiles(task, columns.exchange.fetch(block), rows.size))
