@@ -9,7 +9,7 @@ import tomllib
 import numpy as np
 import pytest
 from dolfinx import fem, mesh
-from support import P1, ROOT, WORLD, interval, launch, nodal
+from support import P1, ROOT, WORLD, launch, nodal
 
 import feinv
 from feinv.cli import environment, schema
@@ -98,9 +98,10 @@ def test_heat_from_an_untidy_table_agrees_with_python(cli, tmp_path):
         ("data.file=other.csv", "no file job/other.csv"),
         ("data.values=sginal", "Did you mean 'signal'"),
         ("model.kernel=exp(x)", "model.kernel: the formula has no name 'x'"),
-        ("mesh.cells=1_000_000_000_000", "1,000,000,000,000 cells would need about 500,000.0 GB"),
+        ("mesh.cells=1_000_000_000_000", "1,000,000,000,000 cells would need about 1,000,000.0 GB"),
         ("mesh.scale=2", "scale does not go with box"),
         ("solve.lower=0", "need method"),
+        ("unknown.transform=log(u)", r"\[unknown\]: .*-inf"),
         ("version=2", "version: expected 1"),
         ("title.x=1", "--set takes"),
     ],
@@ -126,6 +127,16 @@ def test_nothing_is_overwritten_unasked(cli, tmp_path):
     assert (tmp_path / "result/fields.npz").read_bytes() == before
     cli(f"{RUN} --overwrite", *small)
     assert (tmp_path / "result/fields.npz").read_bytes() != before
+
+
+def test_a_search_that_stops_short_can_go_on(cli, caplog):
+    cli("init volterra job")
+    settings = "mesh.cells=20", "solve.method=map", "unknown.transform=exp(u)"
+    cli(RUN, *settings, "solve.max_iterations=2", fails="not converged.*--resume")
+    cli(f"{RUN} --resume", *settings)
+    assert "resuming" in caplog.text
+    cli("run job/problem.toml --out unbroken", *settings)
+    assert_same(feinv.load("result")["map"], feinv.load("unbroken")["map"], 1e-4)
 
 
 def test_help_needs_no_dolfinx():
@@ -175,7 +186,7 @@ def test_nmr_agrees_with_python_and_the_instrument(cli, tmp_path, measured):
     time, _, real, imaginary = np.loadtxt(measured / "nmr/CPMG_bunter.txt", skiprows=168).T
     echoes = real + 1j * imaginary
     signal = (echoes / np.exp(1j * np.angle(echoes @ np.abs(echoes)))).real
-    V = interval(100, ends=(-2, 4))
+    V = fem.functionspace(mesh.create_interval(WORLD, 100, [-2, 4]), P1)
     forward = feinv.Fredholm(V, lambda t, s: np.exp(-t / 10**s), time)
     problem = feinv.Problem(forward, signal, 89, feinv.MaternField(V, 20000, 1.0))
     assert_same(found, feinv.map_estimate(problem, bounds=(0, None)).value, 1e-6)

@@ -56,6 +56,7 @@ def run(arguments: Namespace) -> None:
     solution = job.solve(out / folder.CHECKPOINT)
     fit, choice = job.fit(solution), solution.choice
     clock.append(time.perf_counter())
+    folder.withdraw_summary(out)
     feinv.save(out, overwrite=True, **solution.fields)
     clock.append(time.perf_counter())
 

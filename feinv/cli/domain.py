@@ -10,13 +10,11 @@ from mpi4py import MPI
 import feinv
 from feinv.cli import formulas, schema
 from feinv.core.errors import InputError
-from feinv.core.memory import require_memory
 from feinv.core.parallel import anywhere
+from feinv.io.grids import require_room
 from feinv.io.meshes import TaggedMesh
 
 _ELEMENTS = {"P1": ("Lagrange", 1), "P2": ("Lagrange", 2), "DG0": ("DG", 0)}
-_BYTES_A_CELL = 500
-"""Building the mesh alone takes more than this."""
 
 
 class Domain:
@@ -66,7 +64,7 @@ def _box(section: schema.Mesh) -> mesh.Mesh:
     dim = corners.shape[1]
     counts = section.cells if isinstance(section.cells, list) else [section.cells] * dim
     cells = math.prod(counts) * (math.factorial(dim) if section.simplices else 1)
-    require_memory(comm, _BYTES_A_CELL * cells, f"A mesh of {cells:,} cells", "Lower mesh.cells.")
+    require_room(comm, cells)
     if cells < 2:
         raise InputError("mesh.cells must be at least 2.")
     if dim == 1:

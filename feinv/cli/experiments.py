@@ -64,6 +64,10 @@ def heat(domain: Domain, model: Any, data: schema.TimedReadings) -> Experiment:
 
 def ct(domain: Domain, model: schema.CT, data: schema.Sinogram) -> Experiment:
     if (beam := model.beam) is None:
+        if data.variable or data.file.suffix.lower() not in (".mat", ".h5", ".hdf5"):
+            raise InputError(
+                f"{data.file} holds no geometry; describe the scanner in [model.beam]."
+            )
         scan = feinv.read_scan(data.file, axis=model.axis)
         gaps = replace(scan, sinogram=0 * scan.sinogram)
     else:

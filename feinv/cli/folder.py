@@ -39,6 +39,13 @@ def begin(folder: Path, problem: ProblemFile, *, resume: bool) -> None:
     write(folder, {STARTED: as_json({"format_version": 1, "problem_sha256": problem.digest})})
 
 
+def withdraw_summary(folder: Path) -> None:
+    """Before new fields are saved, since a summary vouches for the files beside it."""
+    with together(MPI.COMM_WORLD, f"Writing to {folder}"):
+        if MPI.COMM_WORLD.rank == 0:
+            (folder / SUMMARY).unlink(missing_ok=True)
+
+
 def write(folder: Path, files: Mapping[str, Writer]) -> None:
     """From rank 0; the files appear in this order. Collective."""
     with together(MPI.COMM_WORLD, f"Writing to {folder}"):

@@ -55,10 +55,16 @@ def main() -> int:
     try:
         from feinv.cli import commands
 
-        return getattr(commands, arguments.command)(arguments) or 0
+        getattr(commands, arguments.command)(arguments)
+        return 0
     except feinv.FeinvError as error:
         _complain(str(error))
         return 1
+    except MemoryError as error:  # perhaps on one rank alone
+        from mpi4py import MPI
+
+        print(f"feinv: error: Out of memory. {error}", file=sys.stderr, flush=True)
+        return MPI.COMM_WORLD.Abort(1) if MPI.COMM_WORLD.size > 1 else 1
 
 
 def _without_petsc_options(words: list[str]) -> list[str]:

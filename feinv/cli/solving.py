@@ -1,5 +1,8 @@
 """From settings to a `Problem`, and from that to fields and figures of convergence."""
 
+import contextlib
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,12 +14,15 @@ from feinv.cli import schema
 from feinv.cli.domain import Domain
 from feinv.cli.experiments import BUILDERS
 from feinv.cli.formulas import Formula
+from feinv.core import checks
+from feinv.core.errors import ConvergenceError, FeinvError, InputError
 from feinv.core.gaussian import GaussianMeasure
 from feinv.core.operator import Map
 from feinv.core.progress import log
 from feinv.inference.alpha import choose_alpha, requested
 from feinv.inference.bounds import read_bounds
 from feinv.inference.rules import Choice
+from feinv.inference.sampling.chain import BATCHES
 from feinv.io.report import Fit
 
 _IDLE = {
@@ -40,18 +46,29 @@ class Job:
     """Building it checks all that can be checked without solving. Collective."""
 
     def __init__(self, settings: schema.Settings) -> None:
-        self.options, domain = settings.solve, Domain(settings)
-        self.experiment = made = BUILDERS[settings.model.kind](
-            domain, settings.model, settings.data
-        )
-        self.material = _material(domain, settings.unknown, {**made.known, **settings.constants})
+        self.options, model = settings.solve, settings.model
+        with _blaming("[mesh]"):
+            domain = Domain(settings)
+        with _blaming("[model] and [data]"):
+            self.experiment = made = BUILDERS[model.kind](domain, model, settings.data)
+        with _blaming("[prior]"):
+            prior = settings.prior and _prior(domain, settings.prior)
+        with _blaming("[solve]"):
+            self.bounds = tuple(
+                domain.field(f"solve.{key}", getattr(self.options, key))
+                for key in ("lower", "upper")
+            )
+            limits = read_bounds(made.forward.domain, self.bounds)
+            if self.options.method == "mcmc":
+                checks.whole_number("draws", self.options.draws, least=BATCHES)
+        with _blaming("[unknown]"):
+            self.material = _material(
+                domain, settings.unknown, {**made.known, **settings.constants}
+            )
+            if self.material and isinstance(prior, GaussianMeasure):
+                self.material.apply(limits.clip(prior.centre))
         forward = made.forward @ self.material if self.material else made.forward
-        prior = settings.prior and _prior(domain, settings.prior)
         self.problem = feinv.Problem(forward, made.data, made.noise, prior)
-        self.bounds = tuple(
-            domain.field(f"solve.{key}", getattr(self.options, key)) for key in ("lower", "upper")
-        )
-        read_bounds(forward.domain, self.bounds)
         requested(self.problem, self.options.alpha)
         method = self.options.method
         for key in self.options.given(*_IDLE[method].split()):
@@ -92,9 +109,13 @@ class Job:
     def _map(self, checkpoint: Any) -> Solution:
         choice = choose_alpha(self.problem, self.options.alpha)
         limits = self.options.given("tolerance", "max_iterations")
-        best = feinv.map_estimate(
-            self.problem, self.bounds, choice.alpha, checkpoint=checkpoint, **limits
-        )
+        try:
+            best = feinv.map_estimate(
+                self.problem, self.bounds, choice.alpha, checkpoint=checkpoint, **limits
+            )
+        except ConvergenceError as error:
+            advice = "To go on, pass --resume with a larger solve.max_iterations."
+            raise ConvergenceError(re.sub("The best estimate.*", advice, str(error))) from None
         figures = _figures(
             best, "iterations", "cost", "misfit", "error", "is_strong_mode", "weight"
         )
@@ -119,6 +140,14 @@ class Job:
         return Solution(
             fields, {"posterior": chains}, {"converged": chains.mixed, **figures}, choice
         )
+
+
+@contextlib.contextmanager
+def _blaming(section: str) -> Iterator[None]:
+    try:
+        yield
+    except FeinvError as error:
+        raise InputError(f"In {section}: {error}") from None
 
 
 def _figures(result: Any, *names: str) -> dict[str, Any]:

@@ -11,6 +11,8 @@ import ufl
 from dolfinx.mesh import GhostMode, Mesh
 from mpi4py import MPI
 
+from feinv.core.memory import require_memory
+
 MESHIO_CELLS = {
     "line": ("interval", 1),
     "line3": ("interval", 2),
@@ -69,10 +71,17 @@ def collect(mesh: Mesh) -> Grid:
     )
 
 
+def require_room(comm: MPI.Intracomm, cells: int) -> None:
+    """Building a mesh and one matrix on it takes at least a kilobyte for each cell."""
+    remedy = "Use a coarser mesh, or more machines."
+    require_memory(comm, 1000.0 * cells, f"A mesh of {cells:,} cells", remedy)
+
+
 def distribute(comm: MPI.Intracomm, grid: Grid | None) -> Mesh:
     """The inverse of `collect`."""
     empty = grid and Grid(grid.nodes[:0], grid.cells[:0], grid.shape, grid.degree, grid.variant)
     empty, count = comm.bcast((empty, grid and len(grid.cells)))
+    require_room(comm, count)
     mine = grid if grid and comm.rank == 0 else empty
     element = basix.ufl.element(
         "Lagrange",

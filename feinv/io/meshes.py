@@ -16,6 +16,7 @@ from mpi4py import MPI
 
 from feinv.core import checks
 from feinv.core.errors import InputError
+from feinv.core.memory import require_memory
 from feinv.core.parallel import together
 from feinv.core.random import scramble
 from feinv.io.grids import MESHIO_CELLS, Grid, distribute, vtk_order
@@ -102,8 +103,9 @@ class _Groups:
 def _parse(path: Path) -> meshio.Mesh:
     if not path.is_file():
         raise InputError(f"There is no mesh file {path}.")
-    if not path.stat().st_size:
+    if not (size := path.stat().st_size):
         raise InputError(f"The mesh file {path} is empty.")
+    require_memory(MPI.COMM_SELF, 3 * size, f"Reading {path}", "Use a coarser mesh.")
     said = io.StringIO()  # meshio prints its complaints, and then exits or carries on
     try:
         with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
