@@ -11,7 +11,7 @@ Three unbiased estimates are combined at each node, with weights by their precis
 
 import numba
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from feinv.core.gaussian import STD_ERROR, batches, row_squares
 from feinv.core.layout import Block
@@ -159,7 +159,7 @@ def _colouring(space: Space, random: Random) -> tuple[np.ndarray, np.ndarray]:
     mine = np.argsort(order)[space.owned]
     # Rounded, since the last digits of a node's place depend on the cell that it is taken from.
     points = np.rint((points - points.min(axis=0)) * (1e7 / np.e / np.ptp(points)))
-    near = KDTree(points).query(points[mine], _NEIGHBOURS + 1)[1].astype(np.int32)
+    near = scipy.spatial.KDTree(points).query(points[mine], _NEIGHBOURS + 1)[1].astype(np.int32)
     colours = _greedy(space.gather(near)[order], random.uniform(keys[order], [0])[:, 0])
     is_absent = np.ones((len(mine), _COLOURS), dtype=bool)
     np.put_along_axis(is_absent, colours[near], False, axis=1)
