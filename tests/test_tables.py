@@ -89,6 +89,15 @@ def test_what_is_unclear_is_refused_with_its_line(shared_tmp, text, message):
         read(shared_tmp, text)
 
 
+def test_names_with_digits_and_long_files(tmp_path):
+    for header in "2theta,counts", "Channel 1,Channel 2", "x10,1/T":
+        assert read(tmp_path, f"{header}\n1.5,2 # a note\n2.5,3\n").names == header.split(",")
+    counts = "".join(f"{i},{i % 7}\n" for i in range(1000))
+    assert read(tmp_path, f"Title\nchannel,count\n{counts}")["count"][13] == 6
+    sparse = "".join(f"{i}.5,{4 if i == 500 else ''},1\n" for i in range(1001))
+    assert read(tmp_path, f"a,b,c\n{sparse}", ["a", "b"]).values.tolist() == [[500.5, 4]]
+
+
 def test_options_settle_what_is_unclear(tmp_path):
     assert read(tmp_path, "1,5\n2,25\n", decimal=",")[0].tolist() == [1.5, 2.25]
     assert read(tmp_path, "1,5\n2,25\n", decimal=".")[1].tolist() == [5, 25]
