@@ -179,6 +179,13 @@ def test_difference_imaging_cancels_an_error_common_to_both_measurements():
     assert eit(bumpy) == pytest.approx(plain(bumpy) + error)
 
 
+@pytest.mark.parametrize("conductivity", [1e-6, 1e3])
+def test_a_reference_gives_its_conductivity_behind_good_or_poor_contacts(conductivity):
+    V, tank = small_tank()
+    eit = feinv.EIT(V, tank, reference=feinv.EIT(V, tank)(conductivity))
+    assert eit.background == pytest.approx(conductivity, rel=1e-5)
+
+
 def test_labels_choose_and_order_the_electrodes():
     V, tank = small_tank()
     whole = [tank.facet_tags.find(tag) for tag in (5, 2, 7)]

@@ -10,7 +10,6 @@ from feinv.core import checks
 from feinv.core.errors import ConvergenceError, InputError
 from feinv.core.layout import Block
 from feinv.core.operator import Linear, Map, Operator
-from feinv.core.parallel import total
 from feinv.core.space import Euclidean, Product, same_everywhere
 from feinv.fem.space import Field, scalar_space
 from feinv.forward.electrode_model import ElectrodeModel
@@ -102,19 +101,13 @@ class EIT(Map):
             withheld = self._driven()
         self.withheld = _mask(same_everywhere(comm, "withheld", withheld), self._driven().shape)
 
-        i, m = np.nonzero(~self.withheld)
-        drives, senses = (
-            (pattern - pattern.mean(axis=0))[:, used]
-            for pattern, used in ((self.currents, i), (self.measurements, m))
-        )
-        if not (drives.any() and senses.any()):
+        drives, senses = (p - p.mean(axis=0) for p in (self.currents, self.measurements))
+        if not (np.outer(drives.any(axis=0), senses.any(axis=0)) & ~self.withheld).any():
             raise InputError("No reading is left that depends on the conductivity; withhold fewer.")
         degree = checks.whole_number("degree", degree)
-        self._model = model = ElectrodeModel(space, facets, drives, senses, degree)
+        self._model = model = ElectrodeModel(space, facets, drives, senses, ~self.withheld, degree)
         domain = Product([space, self.contacts]) if estimate_contacts else space
-        super().__init__(domain, Euclidean(len(i), comm))
-        owned = self.codomain.owned
-        self._readout = model.readout(drives[:, owned], senses[:, owned])
+        super().__init__(domain, model.codomain)
 
         self._offset, self.background = self.codomain.zeros(), background
         if reference is not None:
@@ -122,7 +115,7 @@ class EIT(Map):
             if background is None:
                 self.background = self._fit_constant(readings)
             expected = model.solve(space.read(self.background, "background"), self._impedances)
-            self._offset = readings - self._readout @ expected.transfer
+            self._offset = readings - expected.readings
         elif background is not None:
             raise InputError("background is the conductivity of the reference; give that too.")
 
@@ -139,15 +132,15 @@ class EIT(Map):
         solution = self._model.solve(conductivity, self._impedances * np.exp(exponents[:, 0]))
 
         def action(block: Block) -> Block:
-            return self._readout @ solution.push(*self._parts(block))
+            return solution.push(*self._parts(block))
 
         def transposed(block: Block) -> Block:
-            field, contacts = solution.pull(total(self.domain.comm, self._readout.T @ block))
+            field, contacts = solution.pull(block)
             if not isinstance(self.domain, Product):
                 return field
             return np.vstack([field, contacts[self.contacts.owned]])
 
-        data = self._readout @ solution.transfer + self._offset
+        data = solution.readings + self._offset
         return data, Linear(self.domain, self.codomain, action, transposed)
 
     def _parts(self, block: Block) -> tuple[Block, np.ndarray]:
@@ -162,16 +155,17 @@ class EIT(Map):
 
     def _fit_constant(self, readings: Block) -> float:
         """By Gauss-Newton in 1/σ, in which the data are nearly linear."""
-        model, dots, conductivity = self._model, self.codomain.dots, 1.0
-        for _ in range(20):
+        model, dots = self._model, self.codomain.dots
+        conductivity = natural = 0.01 * model.extent / self._impedances.mean()
+        for _ in range(30):
             field = model.space.zeros() + conductivity
             solution = model.solve(field, self._impedances)
-            slope = self._readout @ solution.push(-field, np.zeros((self.contacts.size, 1)))
-            misfit = readings - self._readout @ solution.transfer
+            slope = solution.push(-field, np.zeros((self.contacts.size, 1)))
+            misfit = readings - solution.readings
             change = float(dots(slope, misfit)[0] / dots(slope, slope)[0])
-            if change <= -1:
+            conductivity /= max(1 + change, 0.1)
+            if conductivity > 1e8 * natural:  # the contacts would hide the body
                 break
-            conductivity /= 1 + change
             if abs(change) < 1e-4:
                 return conductivity
         raise InputError(

@@ -12,6 +12,7 @@ from feinv.core.layout import Block, Exchange, Layout
 from feinv.core.matrix import Matrix
 from feinv.core.parallel import largest, smallest, total
 from feinv.core.solver import solver_for
+from feinv.core.space import Euclidean
 from feinv.fem.images import bounding_box
 from feinv.fem.space import L2
 from feinv.forward.electrode_terms import Terms, cell_tensors, contact_tensors
@@ -26,11 +27,11 @@ _PERFECT = 1e-9
 
 
 class ElectrodeModel:
-    """The *transfer*: the distinct entries of dᵀ R s, for the electrodes' resistance matrix R.
+    """The `wanted` entries of currentsᵀ R measurements, for the electrodes' resistance matrix R.
 
-    Here d and s are orthonormal bases of the currents and of the measurements, whose columns sum
-    to zero. All readings are combinations of these few numbers, and at most L − 1 solves give them
-    with their derivatives. All methods are collective.
+    They are combinations of the *transfers*, the distinct entries of dᵀ R s for orthonormal bases
+    d and s of the two patterns, whose columns sum to zero. At most L − 1 solves give these few
+    numbers with their derivatives. All methods are collective.
     """
 
     def __init__(
@@ -39,17 +40,22 @@ class ElectrodeModel:
         facets: list[np.ndarray],
         currents: np.ndarray,
         measurements: np.ndarray,
+        wanted: np.ndarray,
         degree: int,
     ) -> None:
         comm, count = space.comm, len(facets)
-        self.space, self._drives, self._senses = space, _span(currents), _span(measurements)
-        self._extent = np.ptp(bounding_box(space.mesh), axis=0).max()
+        self.space, self.codomain = space, Euclidean(int(wanted.sum()), comm)
+        self._drives = _span(currents[:, wanted.any(axis=1)])
+        self._senses = _span(measurements[:, wanted.any(axis=0)])
+        self.extent = np.ptp(bounding_box(space.mesh), axis=0).max()
         self._basis = _span(np.hstack([self._drives, self._senses]))
         table = np.ones((self._drives.shape[1], self._senses.shape[1]))
         self._is_symmetric = table.shape == (self._basis.shape[1],) * 2
         if self._is_symmetric:  # by reciprocity, once both have one basis
             self._drives = self._senses = self._basis
         self._distinct = np.flatnonzero(np.triu(table) if self._is_symmetric else table)
+        self._left, self._right = currents.T @ self._drives, self._senses.T @ measurements
+        self._owned = np.argwhere(wanted)[self.codomain.owned].T
 
         # The electrodes' potentials come last, so that the field keeps its numbering.
         potential = L2(fem.functionspace(space.mesh, ("Lagrange", degree)))
@@ -79,12 +85,21 @@ class ElectrodeModel:
         entries, self._slots = np.unique(np.concatenate(pairs, axis=None), return_inverse=True)
         self._pattern = numbers[np.array(np.divmod(entries, len(numbers)))]
 
-    def readout(self, currents: np.ndarray, measurements: np.ndarray) -> np.ndarray:
-        """The matrix from the transfer to the reading of each pair of columns."""
-        weights = (currents.T @ self._drives)[:, :, None] * (measurements.T @ self._senses)[:, None]
+    def _read(self, transfers: np.ndarray) -> Block:
+        """The wanted readings, for each column of transfers."""
+        tables = np.zeros((transfers.shape[1], self._left.shape[1], len(self._right)))
+        tables.reshape(len(tables), -1)[:, self._distinct] = transfers.T
         if self._is_symmetric:
-            weights += np.tril(weights, -1).mT
-        return weights[:, *np.divmod(self._distinct, weights.shape[2])]
+            tables += np.triu(tables, 1).mT
+        return np.ascontiguousarray((self._left @ tables @ self._right)[:, *self._owned].T)
+
+    def _read_transposed(self, dual: Block) -> np.ndarray:
+        readings = np.zeros((dual.shape[1], len(self._left), self._right.shape[1]))
+        readings[:, *self._owned] = dual.T
+        tables = self._left.T @ readings @ self._right.T
+        if self._is_symmetric:
+            tables += np.tril(tables, -1).mT
+        return total(self.space.comm, tables.reshape(len(tables), -1)[:, self._distinct].T)
 
     def solve(self, conductivity: Block, impedances: np.ndarray) -> "Solution":
         if not (least := smallest(self.space.comm, conductivity)) > 0:
@@ -92,7 +107,7 @@ class ElectrodeModel:
                 f"The conductivity must be positive; its least value is {least:g}. Compose with "
                 "Pointwise(V, np.exp), or give the prior a positive mean or the search a start."
             )
-        perfect = _PERFECT * self._extent / largest(self.space.comm, conductivity)
+        perfect = _PERFECT * self.extent / largest(self.space.comm, conductivity)
         conductances = 1 / np.maximum(impedances, perfect)
         p = np.concatenate([self._conductivities.fetch(conductivity)[:, 0], conductances])
         pieces = np.concatenate([terms.matrices(p) for terms in self._terms], axis=None)
@@ -113,33 +128,33 @@ class ElectrodeModel:
 
 
 class Solution:
-    """The potentials u of the drives and w of the senses; the transfer's derivative is −uᵀ Aₖ w."""
+    """The potentials u of the drives and w of the senses; a transfer's derivative is −uᵀ Aₖ w."""
 
     def __init__(
         self, model: ElectrodeModel, u: np.ndarray, w: np.ndarray, conductances: np.ndarray
     ) -> None:
         self._model, self._u, self._w, self._conductances = model, u, w, conductances[:, None]
         table = u[-len(model._senses) :].T @ model._senses
-        self.transfer = table.ravel()[model._distinct, None]
-        self._count = sum(model._sizes)
-        self._is_kept = self._count * self.transfer.nbytes <= _MOST_BYTES
+        self.readings = model._read(table.ravel()[model._distinct, None])
+        self._count, self._width = sum(model._sizes), len(model._distinct)
+        self._is_kept = 8 * self._count * self._width <= _MOST_BYTES
 
-    def push(self, conductivity: Block, contacts: np.ndarray) -> np.ndarray:
-        """The change of the transfer, for changes of the conductivity and of each ln z."""
+    def push(self, conductivity: Block, contacts: np.ndarray) -> Block:
+        """The change of the readings, for changes of the conductivity and of each ln z."""
         p = np.vstack(
             [self._model._conductivities.fetch(conductivity), -self._conductances * contacts]
         )
         if self._is_kept:
             change = self._whole.T @ p
         else:
-            change = np.zeros((len(self.transfer), p.shape[1]))
+            change = np.zeros((self._width, p.shape[1]))
             for touched, rows in self._pieces():
                 change += rows.T @ p[touched]
-        return -total(self._model.space.comm, change)
+        return self._model._read(-total(self._model.space.comm, change))
 
-    def pull(self, dual: np.ndarray) -> tuple[Block, np.ndarray]:
+    def pull(self, block: Block) -> tuple[Block, np.ndarray]:
         """The transpose of `push`."""
-        model = self._model
+        model, dual = self._model, self._model._read_transposed(block)
         if self._is_kept:
             p = self._whole @ -dual
         else:
@@ -157,11 +172,11 @@ class Solution:
 
     def _pieces(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for terms in self._model._terms:
-            for touched, piece in terms.pieces(1 + int(_PIECE_BYTES / self.transfer.nbytes)):
+            for touched, piece in terms.pieces(1 + int(_PIECE_BYTES / 8 / self._width)):
                 yield touched, self._rows(len(touched), piece)
 
     def _rows(self, count: int, *parts: Terms) -> np.ndarray:
-        rows = np.zeros((count, len(self.transfer)))
+        rows = np.zeros((count, self._width))
         for terms in parts:
             terms.add_sensitivities(self._u, self._w, self._model._distinct, rows)
         return rows
