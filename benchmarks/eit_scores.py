@@ -1,7 +1,7 @@
 """Scores demos/eit_tank.py at the seven levels of the Kuopio Tomography Challenge 2023.
 
 The measured targets are the challenge's four training targets. The simulated ones hold two to four
-ellipses, rectangles and triangles. Their signal comes from a mesh with eight times the cells, other
+ellipses, rectangles and triangles. Their signal comes from a mesh that is three times finer, other
 contacts, water that has drifted by 1 % and channel gains that are off by 2 %; it is added to the
 measured reference, with white noise of 0.0015.
 
