@@ -99,6 +99,14 @@ def test_nearly_exact_sensors_leave_the_variance_of_their_noise(noise):
     assert (error <= 0.021 * std).all()
 
 
+def test_digits_lost_on_a_very_fine_mesh_do_not_pass_as_exact():
+    V, points = interval(20_000), np.linspace(0.1, 0.9, 9)
+    prior = feinv.MaternField(V, 1, 1.0)
+    post = feinv.posterior(feinv.Problem(feinv.PointValues(V, points), points, 1e-4, prior))
+    std, error = (feinv.evaluate(field, points) for field in (post.std(), post.std_error()))
+    assert (np.abs(std - 1e-4) <= 5e-8 + 4 * error).all()
+
+
 @pytest.mark.ranks(3)
 def test_past_the_rank_limit_the_variance_carries_its_standard_error():
     V, _, prior = rod()

@@ -36,6 +36,9 @@ class Distribution(Prior, ABC):
         super().__init__(space)
         self.centre = space.zeros() if centre is None else centre
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} on {self.space}>"
+
     @abstractmethod
     def deviations(self, random: Random, draws: Sequence[int]) -> Block:
         """Draws less the mean, a column each."""

@@ -33,6 +33,9 @@ class Map(ABC):
         """Smoother maps that lead up to this one, for an optimiser that sets out from `start`."""
         return []
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} from {self.domain} to {self.codomain}>"
+
     def __call__(self, x: Any) -> Any:
         return self.codomain.write(self.apply(self.domain.read(x, "x")))
 

@@ -46,36 +46,26 @@ class Powers:
             block = self._mass_solver.solve(pencil.stiffness.apply(block))
         return pencil.stiffness.apply(block)
 
-    def variance(self, power: float, readout: Matrix) -> tuple[Block, float] | None:
-        """diag(T Λ^−power M⁻¹ Tᵀ) and its relative error, or None if no factor fits.
+    def variance(self, power: float, readout: Matrix) -> Block | None:
+        """diag(T Λ^−power M⁻¹ Tᵀ), or None if no factor fits.
 
         Each row of the matrix T, `readout`, may touch the unknowns of one cell.
         """
         pencil, order = self._pencil, int(np.ceil(power))
-        shifts, weights, error = self._partial_fractions(power, order)
-        terms = list(zip(shifts, weights, strict=True))
+        terms = [(0.0, 1.0)] if power == order else self._partial_fractions(power, order)
         readout = readout.scaled(right=pencil.free)
-        variance = inverse_diagonal(pencil.stiffness, pencil.mass, readout, order, terms)
-        return None if variance is None else (variance, max(error, self._solver.accuracy))
+        return inverse_diagonal(pencil.stiffness, pencil.mass, readout, order, terms)
 
-    def _partial_fractions(self, power: float, order: int) -> tuple[np.ndarray, np.ndarray, float]:
-        """λ^−power as Σ weight (λ + shift)^−order, and the relative error on the spectrum."""
-        if power == order:
-            return np.zeros(1), np.ones(1), 0.0
+    def _partial_fractions(self, power: float, order: int) -> list[tuple[float, float]]:
+        """Shifts and weights for which Σ weight (λ + shift)^−order is λ^−power on the spectrum."""
         low, high = self.spectrum
         count = int(np.log2(1000 * high / low))
         shifts = np.append(0, np.geomspace(low / 30, 30 * high, count))
         points = np.geomspace(low, high, 10 * count)[:, None]
         terms = (points / (points + shifts)) ** order * points ** (power - order)
         sizes = terms.max(axis=0)
-        weights = (
-            scipy.optimize.nnls(terms / sizes, np.ones(len(points)), maxiter=100 * count)[0] / sizes
-        )
-        return (
-            shifts[weights > 0],
-            weights[weights > 0],
-            max(np.abs(terms @ weights - 1).max(), 10 * _SERIES_TOLERANCE),
-        )
+        weights, _ = scipy.optimize.nnls(terms / sizes, np.ones(len(points)), maxiter=100 * count)
+        return [(s, w) for s, w in zip(shifts, weights / sizes, strict=True) if w > 0]
 
     def _series(self, fraction: float) -> Series:
         if fraction not in self._fractions:

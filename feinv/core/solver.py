@@ -32,9 +32,6 @@ class Solver(ABC):
     products, write the chain with `invert` and `multiplier`, and hand it to `run`.
     """
 
-    accuracy = 1e-12
-    """The relative error to expect of a solution."""
-
     def solve(self, block: Block) -> Block:
         return self.run(self.invert, block)
 
@@ -132,8 +129,6 @@ class DirectSolver(Solver):
 
 class _Iterative(Solver):
     """Works on blocks as they are."""
-
-    accuracy = 1e-9
 
     def multiplier(self, matrix: Matrix) -> Task:
         return matrix.apply

@@ -75,9 +75,14 @@ class _PencilField(GaussianMeasure):
         return self._readout.apply(self._powers.inverse(self.power / 2, noise))
 
     def exact_variance(self) -> Block | None:
-        if (result := self._powers.variance(self.power, self._readout)) is None:
+        if (variance := self._powers.variance(self.power, self._readout)) is None:
             return None
-        variance, self.variance_accuracy = result
+        # Fine meshes, series and iterative solvers lose digits; eight entries of C show how many.
+        keys = self.space.keys
+        chosen = np.sort(np.concatenate(self.space.comm.allgather(np.sort(keys)[:8])))[:8]
+        units = (keys[:, None] == chosen) / np.sqrt(np.where(variance > 0, variance, np.inf))
+        ratios = self.space.dots(units, self.covariance(units))
+        self.variance_accuracy = max(5 * np.abs(ratios[ratios > 0] - 1).max(initial=0), 1e-13)
         return variance
 
 
