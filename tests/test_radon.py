@@ -10,8 +10,6 @@ from support import DG0, P1, P2, WORLD, assert_adjoint, cube, function, interval
 
 import feinv
 
-pytestmark = pytest.mark.ranks(3)
-
 KINDS = ["triangle", "quadrilateral", "tetrahedron", "hexahedron"]
 
 
@@ -36,7 +34,7 @@ def linear(x):
     return 1 + 2 * x[0] - 3 * x[1] + (5 * x[2] if len(x) > 2 else 0)
 
 
-@pytest.mark.ranks(4)
+@pytest.mark.ranks(3, 4)
 @pytest.mark.parametrize("cells", [1, 7])
 @pytest.mark.parametrize("element", [DG0, P1])
 def test_a_segment_inside_and_one_that_misses(cells, element):
@@ -57,6 +55,7 @@ def test_linear_fields_are_exact(kind, bend, seed, element):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.ranks(3)
 def test_a_piecewise_constant_field_is_exact(kind):
     V = box(kind, DG0)
     starts, ends = np.random.default_rng(0).uniform(-0.5, 1.5, (2, 200, V.mesh.geometry.dim))
@@ -67,6 +66,7 @@ def test_a_piecewise_constant_field_is_exact(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("bend", [0, 0.06])
+@pytest.mark.ranks(3)
 def test_a_rough_field_agrees_with_its_point_values(kind, bend):
     V = box(kind, P1, 3, bend)
     u = function(V, lambda x: np.sin(40 * x[0] + 70 * x[1] ** 2 + 25 * x[2]))
@@ -79,7 +79,7 @@ def test_a_rough_field_agrees_with_its_point_values(kind, bend):
     )
 
 
-@pytest.mark.ranks(2, 4)
+@pytest.mark.ranks(3)
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("element", [DG0, P1])
 @pytest.mark.parametrize(("size", "shift", "turn"), [(1, 0, 0), (1e-6, 0, 0.7), (30, 1e4, 2.0)])
@@ -96,6 +96,7 @@ def test_rays_along_edges_and_through_vertices_count_once(kind, element, size, s
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.ranks(3)
 def test_rays_nearly_along_edges_count_once(kind):
     V = box(kind, DG0)
     d = V.mesh.geometry.dim
@@ -105,6 +106,7 @@ def test_rays_nearly_along_edges_count_once(kind):
     assert feinv.Radon(V, starts, ends)(1.0) == pytest.approx(np.ones(500), abs=1e-9)
 
 
+@pytest.mark.ranks(3)
 def test_a_ray_along_a_jump_sees_the_mean():
     V = square(4, DG0)
     radon = feinv.Radon(V, [(0.5, -1), (0, -1), (1, -1)], [(0.5, 2), (0, 2), (1, 2)])
@@ -112,6 +114,7 @@ def test_a_ray_along_a_jump_sees_the_mean():
 
 
 @pytest.mark.parametrize("element", [DG0, P1])
+@pytest.mark.ranks(3)
 def test_adjoint_and_the_same_numbers_on_one_rank(element):
     rays = feinv.parallel_beam(np.arange(8) * np.pi / 8, 9, 1 / 6, centre=(0.5, 0.5))
     here, alone = (
@@ -138,6 +141,7 @@ def test_beams_follow_their_conventions():
     assert ends[0, 0, 3] == pytest.approx([*(140 * along + 0.3 * across), 5.7])
 
 
+@pytest.mark.ranks(3)
 def test_a_sinogram_must_match_its_geometry():
     radon = feinv.Radon(square(4), *feinv.parallel_beam([0, 1, 2], 5, 0.2, centre=(0.5, 0.5)))
     data = radon(linear)
@@ -163,11 +167,13 @@ def test_a_sinogram_must_match_its_geometry():
         (lambda: interval(4), [0], [1], "plane or of space"),
     ],
 )
+@pytest.mark.ranks(3)
 def test_bad_input_is_refused(make, starts, ends, cause):
     with pytest.raises(feinv.FeinvError, match=cause):
         feinv.Radon(make(), starts, ends)
 
 
+@pytest.mark.ranks(3)
 def test_an_image_has_row_zero_on_top():
     image = feinv.to_image(function(square(3), linear), (2, 3), (0, 1.5, 0, 1), outside=-9)
     assert image == pytest.approx(np.array([[-0.75, 0.25, -9], [0.75, 1.75, -9]]))
@@ -177,12 +183,14 @@ def test_an_image_has_row_zero_on_top():
 
 
 @pytest.mark.parametrize("kind", ["quadrilateral", "hexahedron"])
+@pytest.mark.ranks(3)
 def test_pixels_come_back(kind):
     V = box(kind, DG0)
     image = np.random.default_rng(0).random((4,) * V.mesh.geometry.dim)
     assert feinv.to_image(feinv.from_image(V, image), 4) == pytest.approx(image)
 
 
+@pytest.mark.ranks(3)
 def test_nodes_interpolate_between_pixels():
     x, y = np.meshgrid(np.linspace(-0.25, 1.25, 4), np.linspace(1.25, -0.25, 4))
     V = square(3)

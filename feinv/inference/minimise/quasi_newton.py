@@ -149,5 +149,6 @@ def _preconditioner(objective: Objective, point: Point) -> Action:
     probes = noise.precision(noise.deviations(Random("curvature"), range(_PROBES)))
     pulled = point.jacobian.apply_transpose(probes)
     diagonal = _DATA_SHARE * space.dots(pulled, pulled).mean() / space.size or 1.0
-    matrix = Matrix(space, space, objective.prior.rows) + Matrix.from_diagonal(space, diagonal)
-    return solver_for(matrix, "hessian").solve
+    rows = objective.prior.rows.tocoo()
+    prior = Matrix.from_entries(space, space, rows.data, rows.row + space.owned.start, rows.col)
+    return solver_for(prior + Matrix.from_diagonal(space, diagonal), "hessian").solve
