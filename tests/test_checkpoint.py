@@ -10,7 +10,7 @@ from support import WORLD, square
 import feinv
 from feinv.core.checkpoint import Keeper, Rows
 
-pytestmark = pytest.mark.ranks(3)
+pytestmark = pytest.mark.ranks(2)
 
 
 def sensors(comm=WORLD, cells=4, data=(1, 2), noise=0.1, std=1, mean=0, place=0.3):

@@ -12,7 +12,7 @@ from support import DG0, P1, P2, ROOT, WORLD, cube, function, interval, nodal, s
 
 import feinv
 
-on_ranks = pytest.mark.ranks(3)
+on_ranks = pytest.mark.ranks(2)
 
 
 def bowl(x):
@@ -111,7 +111,7 @@ def test_an_earlier_result_and_others_files_are_kept(shared_tmp, monkeypatch):
     assert {path.name for path in shared_tmp.iterdir()} == {"notes.txt", "fields.npz"}
 
 
-@on_ranks
+@pytest.mark.ranks(3)
 def test_format_1_still_opens():
     """Stored results name unknowns by `L2.keys`, so those must never change."""
     loaded = feinv.load(ROOT / "tests/data/format-1")
