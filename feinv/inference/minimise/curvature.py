@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from feinv.core.errors import ConvergenceError
-from feinv.core.gaussian import GaussianMeasure, batches, row_squares
+from feinv.core.gaussian import GaussianMeasure, row_squares
 from feinv.core.layout import Block
 from feinv.core.operator import Action, Operator, SparseOperator
 from feinv.core.parallel import anywhere, total
@@ -20,9 +20,11 @@ from feinv.inference.image import identity_columns
 FEW_ROWS = 800
 """An operator with no more rows is written out, with one transposed product a row."""
 
-_PROBES = 16
+_BLOCK = 16
 _MOST_RANK = 512
 _MOST_ENTRIES = 2e8
+_NEGLIGIBLE = 1e-2
+"""The ratio of signal to noise variance, summed over all directions that a sketch leaves out."""
 
 type Weights = GaussianMeasure | sparse.sparray
 """The precision of a Gaussian, or a block-diagonal matrix on this rank's rows."""
@@ -30,11 +32,15 @@ type Weights = GaussianMeasure | sparse.sparray
 
 @dataclass(frozen=True)
 class Approximation:
-    """matrix + factor factorᵀ + diag(remainder); `matrix` is this rank's part of a sum."""
+    """matrix + factor factorᵀ + diag(remainder); `matrix` is this rank's part of a sum.
+
+    If `is_complete`, the factor alone misses too little, beside the prior, to slow Newton's method.
+    """
 
     factor: Block
     remainder: Block
     matrix: sparse.sparray | None = None
+    is_complete: bool = False
 
 
 class Curvature:
@@ -95,45 +101,59 @@ class Curvature:
         """Bᵀ W B times a block."""
         return self.apply_transpose(_weighted(weights, self.apply(block)))
 
-    def approximate(self, weights: Weights) -> Approximation:
-        """Exact if B is local or short, and a sketch otherwise."""
+    def approximate(self, weights: Weights, *, is_reused: bool = False) -> Approximation:
+        """Exact if B is local or short, and a sketch otherwise.
+
+        If many systems are to be solved with the result, a low rank is tried even for a short B.
+        """
         nothing, zero = self.domain.zeros(0), self.domain.zeros()
         if self.is_local:
             return Approximation(nothing, zero, self.rows.T @ (weights @ self.rows))
-        if not self.is_short:
-            return self._sketch(weights)
-        dense = self.codomain.gather(
-            _weighted(weights, identity_columns(self.codomain, range(self.codomain.size)))
-        )
+        size = self.codomain.size
+        if size > FEW_ROWS:
+            most = min(_MOST_RANK, _MOST_ENTRIES / (self.domain.size + 2 * size))
+            return self._sketch(weights, most)
+        if is_reused and self._covariance and size > 8 * _BLOCK:
+            if (sketch := self._sketch(weights, size / 3)).is_complete:
+                return sketch
+        dense = _weighted(weights, identity_columns(self.codomain, range(size)))
+        dense = self.codomain.gather(dense)
         if np.count_nonzero(dense) == np.count_nonzero(dense.diagonal()):
-            return Approximation(self.columns * np.sqrt(dense.diagonal()), zero)
-        return Approximation(self.columns @ np.linalg.cholesky(dense), zero)
+            return Approximation(self.columns * np.sqrt(dense.diagonal()), zero, is_complete=True)
+        return Approximation(self.columns @ np.linalg.cholesky(dense), zero, is_complete=True)
 
-    def _sketch(self, weights: Weights) -> Approximation:
-        """A factor that grows while it pays, and the diagonal of the rest from random probes.
+    def _sketch(self, weights: Weights, most: float) -> Approximation:
+        """Block Lanczos while it pays, and the diagonal of what is left from random probes.
 
         For data combinations Q = W P with Qᵀ P = I, the factor Bᵀ Q never exceeds the term.
         """
         X, Y = self.domain, self.codomain
-        primal = dual = Y.zeros(0)
-        factor, before, scale = X.zeros(0), np.inf, None
-        most = min(_MOST_RANK, _MOST_ENTRIES / (X.size + 2 * Y.size))
+        primal, dual, factor = Y.zeros(0), Y.zeros(0), X.zeros(0)
+
+        def probe() -> Block:
+            probes = _probes(weights, Y, range(factor.shape[1], factor.shape[1] + _BLOCK))
+            return self.operator.apply_transpose(probes - dual @ Y.pair(primal, probes))
+
+        _require_finite(X, front := probe())
+        remainder = row_squares(front) / _BLOCK
+        scale, before, due = 1 / np.where(remainder > 0, remainder, np.inf), np.inf, _BLOCK
+        metric = self._covariance or scale.__mul__
         while True:
-            rank = factor.shape[1]
-            probes = _probes(weights, Y, range(rank, rank + max(rank, _PROBES)))
-            rest = self.apply_transpose(probes - dual @ Y.pair(primal, probes))
-            _require_finite(X, rest)
-            remainder = row_squares(rest) / rest.shape[1]
-            if scale is None:
-                scale = 1 / np.where(remainder > 0, remainder, np.inf)
-            left = total(X.comm, np.vdot(scale, remainder)) / X.size
-            if left <= 1e-13 or left > 0.75 * before or 2 * rank > most:
-                return Approximation(factor, remainder)
-            directions = self._covariance(rest) if self._covariance else scale * rest
-            if self._covariance and X.dots(rest, directions).mean() < 1:  # below the prior
-                return Approximation(factor, X.zeros())
-            before = left if rank >= _PROBES else min(left, before) * 1.25
-            new = self.apply(directions)
+            rank, directions = factor.shape[1], metric(front)
+            is_weak = bool(self._covariance) and X.dots(front, directions).sum() < 30 * _NEGLIGIBLE
+            is_last, is_thin = rank + _BLOCK > most, front.shape[1] < _BLOCK
+            if rank and (is_weak or is_last or is_thin or rank >= due):
+                remainder = row_squares(rest := probe()) / _BLOCK
+                if is_weak or is_thin:  # so start afresh, from what is left
+                    directions = metric(rest)
+                    if self._covariance and X.dots(rest, directions).mean() < _NEGLIGIBLE:
+                        return Approximation(factor, X.zeros(), is_complete=True)
+                left = total(X.comm, np.vdot(scale, remainder)) / X.size
+                if is_last or left <= 1e-13 or (rank >= due and left > 0.75 * before):
+                    return Approximation(factor, remainder)
+                if rank >= due:
+                    before, due = left, 2 * rank
+            new = self.operator.apply(directions)
             for _ in range(2):
                 new = new - primal @ Y.pair(dual, new)
                 weighted = _weighted(weights, new)
@@ -141,13 +161,14 @@ class Curvature:
                 new, weighted = new @ rotation, weighted @ rotation
                 if not rotation.size:
                     return Approximation(factor, remainder)
+            front = self.operator.apply_transpose(weighted)
             primal, dual = np.hstack([primal, new]), np.hstack([dual, weighted])
-            factor = np.hstack([factor, self.apply_transpose(weighted)])
+            factor = np.hstack([factor, front])
 
 
 def _written_out(action: Action, source: Space, target: Space) -> Block:
     # In batches, since a model may need far more memory for a column than its result does.
-    runs = batches(source.size) if source.size * target.size > 2e6 else [range(source.size)]
+    runs = (range(i, min(i + _BLOCK, source.size)) for i in range(0, source.size, _BLOCK))
     block = np.hstack([action(identity_columns(source, run)) for run in runs])
     _require_finite(target, block)
     return block

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from feinv.core.errors import InputError
 from feinv.core.progress import log
@@ -53,5 +53,5 @@ def by_discrepancy(name: str, fit: Callable[[float], Sequence[float]]) -> float:
             tried.insert(0, tried[0] + 2)
     for low, high in pairwise(tried):
         if excess(low) * excess(high) <= 0:
-            return 10.0 ** optimize.brentq(excess, low, high, xtol=1e-4)
+            return 10.0 ** scipy.optimize.brentq(excess, low, high, xtol=1e-4)
     return 10.0 ** tried[0]

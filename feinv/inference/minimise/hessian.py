@@ -52,14 +52,25 @@ class Quadratic:
 
 
 def hessian_for(
-    prior: Quadratic, jacobian: Operator, noise: GaussianMeasure | None, is_sparse: bool
+    prior: Quadratic,
+    jacobian: Operator,
+    noise: GaussianMeasure | None,
+    others: Sequence[Curvature],
+    *,
+    is_linear: bool,
 ) -> "Hessian":
-    """The faster form of P + Jᵀ N⁻¹ J; `is_sparse` says that all further terms are sparse."""
+    """The faster form of P + Jᵀ N⁻¹ J, given the operators of the `others`, terms to be added."""
     n, m = jacobian.domain.size, jacobian.codomain.size
-    has_structure = is_sparse and prior.covariance is not None
-    most = 3000 if not is_sparse else 300 if has_structure and 2 * m < n else 1200
-    kind = DenseHessian if n <= most and n * m <= 2e8 else SparseHessian
-    return kind(prior, Curvature(jacobian, False, prior.covariance), noise)
+    if not all(other.is_local for other in others):
+        most = 3000
+    else:
+        most = 300 if prior.covariance and 2 * m < n else 1200
+    curvature = Curvature(jacobian, False, prior.covariance)
+    if n <= most and n * m <= 2e8:
+        return DenseHessian(prior, curvature, noise)
+    # Under other terms a model is too dear to solve twice, and so has to be exact.
+    data = noise and curvature.approximate(noise, is_reused=is_linear and not others)
+    return SparseHessian(prior, curvature, noise, data, is_exact=bool(others))
 
 
 class Hessian(ABC):
@@ -110,39 +121,56 @@ class DenseHessian(Hessian):
 
 
 class SparseHessian(Hessian):
-    """Conjugate gradients, preconditioned by a sparse factor with a low-rank update."""
+    """Conjugate gradients, preconditioned by a sparse factor with a low-rank update.
 
-    _plain: Action | None = None
-    """The inverse without bounds or extra terms, which needs only the prior's covariance."""
+    Unless `is_exact`, a complete low-rank form of the `data` term stands in for it, and products
+    need no forward model; the next Gauss-Newton step makes up for the little that it leaves out.
+    """
 
-    @cached_property
-    def _data(self) -> Approximation:
-        if self.noise is None:
-            return Approximation(self.space.zeros(0), self.space.zeros())
-        return self.jacobian.approximate(self.noise)
+    def __init__(
+        self,
+        prior: Quadratic,
+        jacobian: Curvature,
+        noise: GaussianMeasure | None,
+        data: Approximation | None,
+        *,
+        is_exact: bool,
+    ) -> None:
+        super().__init__(prior, jacobian, noise)
+        self._data = data or Approximation(self.space.zeros(0), self.space.zeros())
+        self._uses_factor = self._data.is_complete and not is_exact
+        self._last: tuple[Block, Action] | None = None
 
     def apply(self, block: Block) -> Block:
-        data = self.jacobian.product(self.noise, block) if self.noise else 0
-        return self.prior.apply(block) + data
+        result, factor = self.prior.apply(block), self._data.factor
+        if self._uses_factor:
+            return result + factor @ self.space.pair(factor, block)
+        return result + self.jacobian.product(self.noise, block) if self.noise else result
 
     def diagonal(self, extras: Extras = ()) -> Block:
         rows, factor, remainder = self._parts(extras)
         return self._diagonal(rows) + row_squares(factor) + remainder
 
     def solver(self, free: Block, extras: Extras = ()) -> Solve:
-        is_plain = not extras and not anywhere(self.space.comm, free == self.prior.pinned)
-        covariance = self.prior.covariance
-        if is_plain and covariance and not anywhere(self.space.comm, self._data.remainder):
-            self._plain = self._plain or _updated(self.space, covariance, self._data.factor)
-            precondition = self._plain
-        else:
-            precondition = self._factorised(free[:, 0], *self._parts(extras))
+        if extras or self._last is None or anywhere(self.space.comm, free != self._last[0]):
+            self._last = None  # so that two factors are never held
+            self._last = free, self._preconditioner(free, extras)
+        precondition = self._last[1]
+        if extras:
+            self._last = None
 
         def apply(block: Block) -> Block:
             added = (term.product(weights, block) for term, weights in extras)
             return free * sum(added, self.apply(block))
 
         return lambda block, missed: _descend(self.space, apply, precondition, free * block, missed)
+
+    def _preconditioner(self, free: Block, extras: Extras) -> Action:
+        covariance, data = self.prior.covariance, self._data
+        is_plain = not anywhere(self.space.comm, (free == self.prior.pinned) | (data.remainder > 0))
+        if covariance and is_plain and not extras:
+            return _updated(self.space, covariance, data.factor)
+        return self._factorised(free[:, 0], *self._parts(extras))
 
     def _parts(self, extras: Extras) -> tuple[sparse.csr_array, Block, Block]:
         parts = [self._data, *(term.approximate(weights) for term, weights in extras)]

@@ -128,8 +128,8 @@ class Objective:
         if self.forward in self._hessians:
             return self._hessians[self.forward]
         noise = self.fit.noise if isinstance(self.fit, GaussianLikelihood) else None
-        is_sparse = self.limits is None or isinstance(self.form.synthesis, SparseOperator)
-        hessian = hessian_for(self.prior, point.jacobian, noise, is_sparse)
+        others = self._operators + ([self._synthesis] if self.limits and self._synthesis else [])
+        hessian = hessian_for(self.prior, point.jacobian, noise, others, is_linear=self.is_linear)
         if self.is_linear:
             self._hessians[self.forward] = hessian
         return hessian
