@@ -72,6 +72,11 @@ class Limits:
         """The limits on a step from z."""
         return Limits(self.lower - z, self.upper - z)
 
+    def reached(self, z: Block, change: Block) -> Block:
+        """z + change, exactly on the limits that it reaches."""
+        sides = self.less(z).sides(change)
+        return np.select([sides < 0, sides > 0], [self.lower, self.upper], self.clip(z + change))
+
     def sides(self, z: Block) -> Block:
         """−1 on the lower limit, 1 on the upper, and 0 between."""
         return np.where(z <= self.lower, -1.0, np.where(z >= self.upper, 1.0, 0.0))

@@ -1,17 +1,24 @@
 """Quadratic models in a box, by TAO's projected Newton method."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from petsc4py import PETSc
 
 from feinv.core import petsc
+from feinv.core.errors import InputError
 from feinv.core.layout import Block
+from feinv.core.operator import Action
 from feinv.core.parallel import anywhere
-from feinv.inference.minimise.hessian import Solve
 from feinv.inference.minimise.model import Goal, Model, OnStep, Step
 
-_MISSED = 1e-4
+_BOUNDED = "bnls", "bntr", "bntl", "tron"
+"""The Newton methods of TAO that heed bounds; some other types ignore them silently."""
+
+_ROUGH, _FINE = 0.05, 1e-5
+_PATIENCE = 10
 
 
 def newton_step(model: Model, goal: Goal) -> Step:
@@ -23,23 +30,48 @@ def newton_step(model: Model, goal: Goal) -> Step:
 
 
 def minimise_in_box(model: Model, goal: Goal, on_step: OnStep) -> Step:
-    """Run TAO, and then measure the error afresh, since its reasons for stopping prove nothing."""
-    space, box = model.hessian.space, model.box
-    problem = BoxProblem(model, goal)
-    matrix = petsc.Shell(problem.multiply).matrix(space)
-    matrix.setPythonContext(problem)
+    """TAO's steps, with local relaxation between them, while they make headway.
+
+    The error is measured here, since TAO's own reasons for stopping prove nothing.
+    """
+    problem, sweep = BoxProblem(model), model.hessian.sweep()
+    step, errors, fall = model.hessian.space.zeros(), [], 0.0
+    with _newton_method(problem, model) as (tao, x):
+        most = min(goal.max_iterations, tao.getMaximumIterations())
+        while True:
+            cost = model.smooth + problem.change(step)[0]
+            errors.append(problem.error(step, fall, goal.error(cost)))
+            is_slow = len(errors) > _PATIENCE and errors[-1] > 0.5 * errors[-1 - _PATIENCE]
+            if errors[-1] <= goal.error(cost) or len(errors) > most or is_slow or problem.has_failed:
+                break
+            x.array[:] = (step / problem.scale)[:, 0]
+            tao.solve(x)
+            petsc.refuse_unused_options("map")
+            step = problem.unscaled(x)
+            if sweep:
+                step = _relaxed(problem, model, step, *sweep)
+            fall = cost - model.smooth - problem.change(step)[0]
+            problem.has_failed |= not fall > 0
+            on_step(step)
+    return Step(step, cost, errors[-1], len(errors) - 1)
+
+
+@contextlib.contextmanager
+def _newton_method(problem: "BoxProblem", model: Model) -> Iterator[tuple[PETSc.TAO, PETSc.Vec]]:
+    """A TAO whose every solve is one step, and a vector for it."""
+    space = model.hessian.space
+    matrix = PETSc.Mat().createPython([(space.local_size, space.size)] * 2, problem, comm=space.comm)
     x, lower, upper = vectors = [matrix.createVecRight() for _ in range(3)]
-    for vector, limit in (lower, box.lower), (upper, box.upper):
+    for vector, limit in (lower, model.box.lower), (upper, model.box.upper):
         vector.array[:] = np.clip(limit / problem.scale, PETSc.NINFINITY, PETSc.INFINITY)[:, 0]
-    tao = PETSc.TAO().create(space.comm)
+    tao, done = PETSc.TAO().create(space.comm), PETSc.TAO.Reason.CONVERGED_USER
     with petsc.destroying(tao, matrix, *vectors), petsc.translated_errors("map"):
         tao.setType("bnls")
         tao.setObjectiveGradient(problem.evaluate, None)
         tao.setHessian(lambda *_: None, matrix)
         tao.setVariableBounds(lower, upper)
-        tao.setMaximumIterations(goal.max_iterations)
-        tao.setConvergenceTest(problem.test)
-        tao.setMonitor(lambda _: on_step(problem.unscaled(x)))
+        tao.setMaximumIterations(10**6)
+        tao.setConvergenceTest(lambda t: t.setConvergedReason(done if t.its else 0))
         ksp = tao.getKSP()
         ksp.setType("preonly")
         ksp.pc.setType("python")
@@ -52,12 +84,24 @@ def minimise_in_box(model: Model, goal: Goal, on_step: OnStep) -> Step:
         finally:
             if is_ours:
                 del options[key]
-        tao.solve(x)
-        petsc.refuse_unused_options("map")
-        step = problem.unscaled(x)
-        iterations = tao.getIterationNumber()
-    change, gradient = problem.change(step)
-    return Step(step, model.smooth + change, problem.error(step, gradient), iterations)
+        if tao.getType() not in _BOUNDED:
+            raise InputError(f"TAO's type must be one of {', '.join(_BOUNDED)}; got {tao.getType()}.")
+        yield tao, x
+
+
+def _relaxed(problem: "BoxProblem", model: Model, step: Block, apply: Action, ceiling: Block) -> Block:
+    """The step after a few accelerated projected-gradient sweeps on a stand-in for the model.
+
+    Under a smooth prior a Newton step frees only one layer of nodes. These sweeps need no solve,
+    and move the edge of the active set by several, which saves two steps in three.
+    """
+    (before, gradient), room = problem.change(step), model.box.less(step)
+    change = ahead = np.zeros_like(step)
+    for sweep in range(int(np.clip(np.sqrt(model.hessian.space.size) / 2, 10, 150))):
+        last, change = change, room.clip(ahead - (gradient + apply(ahead)) / ceiling)
+        ahead = change + sweep / (sweep + 3) * (change - last)
+    relaxed = model.box.reached(step, change)
+    return relaxed if problem.change(relaxed)[0] < before else step
 
 
 class BoxProblem:
@@ -67,35 +111,40 @@ class BoxProblem:
     preconditioner can solve the Newton system on them.
     """
 
-    def __init__(self, model: Model, goal: Goal) -> None:
-        self._model, self._goal, self._space = model, goal, model.hessian.space
+    def __init__(self, model: Model) -> None:
+        self._model, self._space, self.has_failed = model, model.hessian.space, False
         diagonal = model.hessian.diagonal()
-        self._unit = max(model.smooth, goal.floor, 1e-300) / self._space.size
-        self.scale = np.sqrt(self._unit / np.where(diagonal > 0, diagonal, np.inf))
-        self.scale[diagonal <= 0] = 1
+        self._unit = (model.smooth or 1.0) / self._space.size
+        self.scale = np.sqrt(self._unit / np.where(diagonal > 0, diagonal, self._unit))
         self._rows: Any = slice(None)
-        self._has_failed = False
         self._last = self._space.zeros(), (0.0, model.gradient)
-        self._solver: tuple[Block, Solve] | None = None
-        self._newton: tuple[Block, Block, Block] | None = None
+        self._newton = model.free, self._space.zeros()
 
     def change(self, step: Block) -> tuple[float, Block]:
         if anywhere(self._space.comm, step != self._last[0]):
             self._last = step, self._model.smooth_change(step)
         return self._last[1]
 
-    def error(self, step: Block, gradient: Block) -> float:
-        """Half the squared Newton decrement on the unknowns that no bound holds back."""
-        held = self._model.box.sides(step) * gradient < 0
-        self._newton = None
-        free = self._model.free & ~held
-        direction = self._solve(free, gradient)
-        self._newton = free, gradient, direction
-        return float(self._space.dots(gradient, direction)[0]) / 2
+    def error(self, step: Block, fall: float, wanted: float) -> float:
+        """Half the squared Newton decrement on the unknowns that no bound holds back.
+
+        While those still change, it is at least the last step's `fall`.
+        """
+        gradient, model = self.change(step)[1], self._model
+        free = model.free & (model.box.sides(step) * gradient >= 0)
+        is_settled = not anywhere(self._space.comm, free != self._newton[0])
+        solve = model.hessian.solver(free)
+        for missed in [_FINE] if is_settled else [_ROUGH, _FINE]:
+            self._newton = free, solve(gradient, missed)
+            error = float(self._space.dots(gradient, self._newton[1])[0]) / 2
+            if error > wanted:
+                break
+        return error if is_settled else max(error, fall)
 
     def unscaled(self, x: PETSc.Vec) -> Block:
-        box, scaled = self._model.box, x.array_r[:, None]
-        step = np.where(scaled <= box.lower / self.scale, box.lower, scaled * self.scale)
+        box, scaled, last = self._model.box, x.array_r[:, None], self._last[0]
+        step = np.where(scaled == last / self.scale, last, scaled * self.scale)
+        step = np.where(scaled <= box.lower / self.scale, box.lower, step)
         return np.where(scaled >= box.upper / self.scale, box.upper, step)
 
     def evaluate(self, _: Any, x: PETSc.Vec, gradient: PETSc.Vec) -> float:
@@ -103,25 +152,15 @@ class BoxProblem:
         gradient.array[:] = (slope * self.scale / self._unit)[:, 0]
         return change / self._unit
 
-    def test(self, tao: PETSc.TAO) -> None:
-        step = self.unscaled(tao.getSolution())
-        change, gradient = self.change(step)
-        if self.error(step, gradient) <= self._goal.error(self._model.smooth + change):
-            tao.setConvergedReason(PETSc.TAO.Reason.CONVERGED_USER)
-        elif self._has_failed or tao.getIterationNumber() >= tao.getMaximumIterations():
-            tao.setConvergedReason(PETSc.TAO.Reason.DIVERGED_MAXITS)
-
-    def multiply(self, block: Block) -> Block:
-        whole = self._space.zeros()
-        whole[self._rows] = block
-        return (self.scale * self._model.hessian.apply(self.scale * whole))[self._rows] / self._unit
-
     def mult(self, _: Any, x: PETSc.Vec, y: PETSc.Vec) -> None:
-        y.array[:] = self.multiply(x.array_r[:, None])[:, 0]
+        whole = self._space.zeros()
+        whole[self._rows, 0] = x.array_r
+        image = self.scale * self._model.hessian.apply(self.scale * whole) / self._unit
+        y.array[:] = image[self._rows, 0]
 
     def shift(self, *_: Any) -> None:
         """TAO's remedy after a Newton step has failed, which is too slow to wait for."""
-        self._has_failed = True
+        self.has_failed = True
 
     def createSubMatrix(self, _: Any, rows: PETSc.IS, *__: Any) -> PETSc.Mat:
         self._rows = rows.indices - self._space.owned.start
@@ -129,22 +168,14 @@ class BoxProblem:
         return PETSc.Mat().createPython((size, size), self, comm=self._space.comm)
 
     def apply(self, _: Any, right: PETSc.Vec, x: PETSc.Vec) -> None:
+        """Mostly `error` has just solved this very system."""
         if right.getSize() == self._space.size:
             self._rows = slice(None)
         free, gradient = self._space.zeros() > 0, self._space.zeros()
         free[self._rows], gradient[self._rows, 0] = True, right.array_r
-        direction = self._solve(free & self._model.free, gradient * self._unit / self.scale)
+        free, gradient = free & self._model.free, gradient * self._unit / self.scale
+        known, direction = self._newton
+        is_same = (free == known) & (~free | np.isclose(gradient, self._last[1][1], 1e-9, 0))
+        if anywhere(self._space.comm, ~is_same):
+            direction = self._model.hessian.solver(free)(gradient, _FINE)
         x.array[:] = (direction / self.scale)[self._rows, 0]
-
-    def _solve(self, free: Block, gradient: Block) -> Block:
-        """The test has mostly solved this very system already."""
-        comm = self._space.comm
-        if self._newton is not None:
-            known_free, known, direction = self._newton
-            differs = free & (np.abs(gradient - known) > 1e-12 * np.abs(known))
-            if not anywhere(comm, differs | (free != known_free)):
-                return direction
-        if self._solver is None or anywhere(comm, free != self._solver[0]):
-            self._solver = None  # so that two factors are never held
-            self._solver = free, self._model.hessian.solver(free)
-        return self._solver[1](gradient, _MISSED)

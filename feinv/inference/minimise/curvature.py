@@ -35,12 +35,14 @@ class Approximation:
     """matrix + factor factorᵀ + diag(remainder); `matrix` is this rank's part of a sum.
 
     If `is_complete`, the factor alone misses too little, beside the prior, to slow Newton's method.
+    Its `leading` columns are enough for a preconditioner.
     """
 
     factor: Block
     remainder: Block
     matrix: sparse.sparray | None = None
     is_complete: bool = False
+    leading: int | None = None
 
 
 class Curvature:
@@ -137,17 +139,18 @@ class Curvature:
         _require_finite(X, front := probe())
         remainder = row_squares(front) / _BLOCK
         scale, before, due = 1 / np.where(remainder > 0, remainder, np.inf), np.inf, _BLOCK
-        metric = self._covariance or scale.__mul__
+        metric, leading = self._covariance or scale.__mul__, 0
         while True:
             rank, directions = factor.shape[1], metric(front)
-            is_weak = bool(self._covariance) and X.dots(front, directions).sum() < 30 * _NEGLIGIBLE
+            strength = X.dots(front, directions).sum() if self._covariance else np.inf
+            is_weak, leading = strength < 30 * _NEGLIGIBLE, rank if strength > _BLOCK else leading
             is_last, is_thin = rank + _BLOCK > most, front.shape[1] < _BLOCK
             if rank and (is_weak or is_last or is_thin or rank >= due):
                 remainder = row_squares(rest := probe()) / _BLOCK
                 if is_weak or is_thin:  # so start afresh, from what is left
                     directions = metric(rest)
                     if self._covariance and X.dots(rest, directions).mean() < _NEGLIGIBLE:
-                        return Approximation(factor, X.zeros(), is_complete=True)
+                        return Approximation(factor, X.zeros(), is_complete=True, leading=leading)
                 left = total(X.comm, np.vdot(scale, remainder)) / X.size
                 if is_last or left <= 1e-13 or (rank >= due and left > 0.75 * before):
                     return Approximation(factor, remainder)

@@ -15,7 +15,6 @@ from feinv.inference.minimise.interior import minimise_with_cones
 from feinv.inference.minimise.model import Goal, Model, OnStep, Step
 from feinv.inference.minimise.objective import Objective, Point
 
-_MOST_PROJECTED_STEPS = 40
 _MOST_INTERIOR_STEPS = 150
 _MOST_TRIALS = 30
 _FORCING = 1e-2
@@ -65,8 +64,8 @@ def gauss_newton(objective: Objective, point: Point, goal: Goal, on_step: OnStep
             )
             if error <= (goal.fair_error(cost) if is_spent else goal.error(cost)) < np.inf:
                 return outcome
-            if is_stuck and iterations < goal.max_iterations:
-                return replace(outcome, failure="no step lowers the cost")
+            if step.failure or (is_stuck and iterations < goal.max_iterations):
+                return replace(outcome, failure=step.failure or "no step lowers the cost")
             on_step(outcome.point.theta)
             progress.advance(note=f"cost {cost:.8g}")
     return replace(outcome, failure=f"it has taken max_iterations = {goal.max_iterations} steps")
@@ -79,15 +78,15 @@ def minimise_model(model: Model, goal: Goal, on_step: OnStep) -> Step:
     is_steered = bool(petsc.user_options("map"))
     if not anywhere(model.hessian.space.comm, model.free & model.box.is_finite) and not is_steered:
         return newton_step(model, goal)
-    most = min(goal.max_iterations, 1000 if is_steered else _MOST_PROJECTED_STEPS)
-    step = minimise_in_box(model, replace(goal, max_iterations=most), on_step)
+    step = minimise_in_box(model, goal, on_step)
     if step.error <= goal.error(step.cost) or step.iterations >= goal.max_iterations:
         return step
     if is_steered and step.error > goal.fair_error(step.cost):
-        raise ConvergenceError(f"TAO has not converged with the options -{petsc.prefix('map')}.")
+        return replace(step, failure=f"TAO stopped short with the options -{petsc.prefix('map')}")
     # Projected steps crawl where the Hessian is nearly singular on the free unknowns.
-    other = minimise_with_cones(model, interior, on_step)
-    best = min(step, other, key=lambda s: s.error)
+    left = min(interior.max_iterations, goal.max_iterations - step.iterations)
+    other = minimise_with_cones(model, replace(goal, max_iterations=left), on_step)
+    best = min(step, other, key=lambda s: s.cost + s.error)
     return replace(best, iterations=step.iterations + other.iterations)
 
 
@@ -95,7 +94,7 @@ def _line_search(
     objective: Objective, point: Point, step: Step, before: float, fall: float, once: bool
 ) -> Point | None:
     """The first point along the step, from its end backwards, that lowers the cost enough."""
-    length, end = 1.0, _arrival(objective, point.theta, step)
+    length, end = 1.0, objective.box.reached(point.theta, step.change)
     fall = max(fall, 0) if np.isfinite(before) else 0.0
     for _ in range(1 if once or objective.is_linear else _MOST_TRIALS):
         try:
@@ -109,10 +108,3 @@ def _line_search(
         excess = trial.cost - before + 2 * length * fall
         length *= np.clip(length * fall / excess, 0.1, 0.5) if excess > 0 else 0.5
     return None
-
-
-def _arrival(objective: Objective, theta: Block, step: Step) -> Block:
-    """θ plus the step, exactly on the limits that the step reaches."""
-    box: Limits = objective.box
-    sides = box.less(theta).sides(step.change)
-    return np.select([sides < 0, sides > 0], [box.lower, box.upper], box.clip(theta + step.change))

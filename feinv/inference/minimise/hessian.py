@@ -90,6 +90,10 @@ class Hessian(ABC):
     def solver(self, free: Block, extras: Extras = ()) -> Solve:
         """Solves with the extra terms added, for the unknowns where `free`; the rest are zero."""
 
+    def sweep(self) -> tuple[Action, Block] | None:
+        """A cheap stand-in for H and a diagonal above it, where local relaxation is of use."""
+        return None
+
 
 class DenseHessian(Hessian):
     """For few unknowns: every rank sums over its own data, and all factorise the result."""
@@ -165,6 +169,21 @@ class SparseHessian(Hessian):
 
         return lambda block, missed: _descend(self.space, apply, precondition, free * block, missed)
 
+    def sweep(self) -> tuple[Action, Block] | None:
+        rows, factor, remainder = self._parts(())
+        if not anywhere(self.space.comm, np.diff(rows.indptr) > 1):
+            return None
+        entries = (2 * rows).tocoo()  # lumping the mass has made the prior too soft on fine scales
+        places = entries.row + self.space.owned.start, entries.col
+        matrix = Matrix.from_entries(self.space, self.space, entries.data, *places)
+        sums = total(self.space.comm, np.abs(factor).sum(axis=0))[:, None]
+        ceiling = 2 * abs(rows).sum(axis=1)[:, None] + np.abs(factor) @ sums + remainder
+
+        def apply(block: Block) -> Block:
+            return matrix.apply(block) + factor @ self.space.pair(factor, block) + remainder * block
+
+        return apply, np.where(ceiling > 0, ceiling, np.inf)
+
     def _preconditioner(self, free: Block, extras: Extras) -> Action:
         covariance, data = self.prior.covariance, self._data
         is_plain = not anywhere(self.space.comm, (free == self.prior.pinned) | (data.remainder > 0))
@@ -177,7 +196,7 @@ class SparseHessian(Hessian):
         rows = self.prior.rows
         if local := [part.matrix for part in parts if part.matrix is not None]:
             rows = rows + Matrix(self.space, self.space, sum(local[1:], local[0])).owned_rows()
-        factor = np.hstack([part.factor for part in parts]) if extras else self._data.factor
+        factor = np.hstack([part.factor[:, : part.leading] for part in parts])
         return rows, factor, sum((part.remainder for part in parts), self.space.zeros())
 
     def _diagonal(self, rows: sparse.csr_array) -> Block:

@@ -73,6 +73,8 @@ class Step:
         For each piece: −1 or 1 in rows on a lower or upper limit, 1 where a norm vanishes, else 0.
     is_final
         Whether it is of no use to start again from the step's end.
+    failure
+        Why the search must end here, if it must.
     """
 
     change: Block
@@ -81,6 +83,7 @@ class Step:
     iterations: int
     sides: tuple[np.ndarray, ...] = ()
     is_final: bool = False
+    failure: str = ""
 
 
 @dataclass(frozen=True)
