@@ -4,6 +4,7 @@ METHOD is feinv, lbfgsb, or a type of TAO. The others get feinv's forward model 
 keep their default methods, and run until their cost is below TARGET or for at most SECONDS.
 """
 
+import contextlib
 import sys
 import time
 
@@ -42,7 +43,10 @@ def counted(block):
 
 
 def cost_and_gradient(x):
-    residual, slope = counted(x[:, None]) - data[:, None] / problem.NOISE, prior.precision(x[:, None])
+    residual, slope = (
+        counted(x[:, None]) - data[:, None] / problem.NOISE,
+        prior.precision(x[:, None]),
+    )
     cost = (np.sum(residual**2) + x @ slope[:, 0]) / 2
     report["cost"] = min(report["cost"], cost)
     if cost <= target:
@@ -87,12 +91,12 @@ def with_tao():
 with report.stage("solve"):
     deadline = time.perf_counter() + patience
     if method == "feinv":
-        best = feinv.map_estimate(feinv.Problem(forward, data, problem.NOISE, prior), (LOWER, UPPER))
+        best = feinv.map_estimate(
+            feinv.Problem(forward, data, problem.NOISE, prior), (LOWER, UPPER)
+        )
         active = np.mean(best.on_bound.x.array != 0)
         report.update(cost=best.cost, iterations=best.iterations, active=active)
     else:
-        try:
+        with contextlib.suppress(Finished):
             with_lbfgsb() if method == "lbfgsb" else with_tao()
-        except Finished:
-            pass
 report.emit()

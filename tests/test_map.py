@@ -134,7 +134,9 @@ def test_an_ill_conditioned_fit_without_a_prior():
     t = np.linspace(0.01, 10, 300)
     matrix = np.exp(-t[:, None] / np.geomspace(0.01, 30, 80))
     data = np.exp(-t / 0.3) + np.exp(-t / 2) + 1e-3 * np.random.default_rng(0).standard_normal(300)
-    best = feinv.map_estimate(feinv.Problem(feinv.LinearMap(80, 300, matrix), data, 1e-3), (0, None))
+    best = feinv.map_estimate(
+        feinv.Problem(feinv.LinearMap(80, 300, matrix), data, 1e-3), (0, None)
+    )
     assert best.cost == pytest.approx(optimize.nnls(matrix / 1e-3, data / 1e-3)[1] ** 2 / 2, 1e-8)
     assert np.count_nonzero(best.value) < 15
 
@@ -200,7 +202,11 @@ def test_a_short_run_raises_with_its_best_point_and_can_be_resumed(case, shared_
 
 @pytest.mark.parametrize(
     ("key", "value", "cause"),
-    [("tao_max_it", 1, "not converged"), ("tao_maxit", 9, "misspelt"), ("tao_type", "lmvm", "type")],
+    [
+        ("tao_max_it", 1, "not converged"),
+        ("tao_maxit", 9, "misspelt"),
+        ("tao_type", "lmvm", "type"),
+    ],
 )
 def test_options_for_tao_are_heeded_or_refused(case, options, key, value, cause):
     options(f"feinv_map_{key}", value)

@@ -74,7 +74,9 @@ def test_an_offset_is_the_same_as_correlated_noise(bounds):
     sensors, prior, data = feinv.PointValues(V, t), feinv.MaternField(V, 1, 0.3), 20 + np.sin(5 * t)
     model = feinv.with_nuisance(sensors, offset=True)
     joint = feinv.Problem(model, data, 0.1, [prior, feinv.Gaussian([100.0])])
-    expected = nodal(feinv.posterior(feinv.Problem(sensors, data, 0.01 * np.eye(9) + 100, prior)).mean)
+    expected = nodal(
+        feinv.posterior(feinv.Problem(sensors, data, 0.01 * np.eye(9) + 100, prior)).mean
+    )
     field, offset = feinv.map_estimate(joint, bounds).value
     assert offset[0] > 9  # one pair of bounds is for the field alone
     assert nodal(field)[1] == pytest.approx(expected[1], abs=1e-6)

@@ -24,8 +24,8 @@ class TotalVariation(Prior):
     Parameters
     ----------
     V
-        A continuous Lagrange space, or DG0, for which the integral is the sum over the facets of
-        the jump times the facet's size.
+        A Lagrange space of degree 1 or 2, or DG0, for which the integral is the sum over the
+        facets of the jump times the facet's size.
     weight
         By default the discrepancy principle chooses it.
     mean
@@ -36,8 +36,8 @@ class TotalVariation(Prior):
         self, V: fem.FunctionSpace, weight: float | None = None, mean: Field = 0.0
     ) -> None:
         space = scalar_space(V, "TotalVariation")
-        if space.degree > 0 and not space.is_continuous:
-            raise InputError(f"TotalVariation needs a continuous space or DG0; got {space}.")
+        if space.degree > 2 * space.is_continuous:
+            raise InputError(f"TotalVariation needs Lagrange degree 1 or 2, or DG0; got {space}.")
         super().__init__(space)
         self.weight = None if weight is None else checks.positive("weight", weight)
         self._centre = space.read(mean, "mean")
@@ -51,13 +51,13 @@ class TotalVariation(Prior):
 
 
 def _gradients(space: L2) -> SparseOperator:
-    """∫ φ ∇x for each cell's Bernstein polynomials φ, or on boxes those of its Gauss points.
+    """∫ φ ∇x for each cell's shape functions φ of one degree less; on boxes, of Gauss points.
 
     The norms sum to ∫ |∇x|: exactly for linear elements on simplices, and else in the limit.
     """
     domain = space.mesh
     is_simplex, kinds = domain.ufl_cell().is_simplex, basix.LagrangeVariant
-    variant, dim = kinds.bernstein if is_simplex else kinds.gl_warped, domain.geometry.dim
+    variant, dim = kinds.unset if is_simplex else kinds.gl_warped, domain.geometry.dim
     element = basix.ufl.element("DG", domain.basix_cell(), space.degree - is_simplex, variant)
     scalars = L2(fem.functionspace(domain, element))
     vectors = L2(fem.functionspace(domain, basix.ufl.blocked_element(element, (dim,))))

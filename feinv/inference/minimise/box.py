@@ -42,7 +42,12 @@ def minimise_in_box(model: Model, goal: Goal, on_step: OnStep) -> Step:
             cost = model.smooth + problem.change(step)[0]
             errors.append(problem.error(step, fall, goal.error(cost)))
             is_slow = len(errors) > _PATIENCE and errors[-1] > 0.5 * errors[-1 - _PATIENCE]
-            if errors[-1] <= goal.error(cost) or len(errors) > most or is_slow or problem.has_failed:
+            if (
+                errors[-1] <= goal.error(cost)
+                or len(errors) > most
+                or is_slow
+                or problem.has_failed
+            ):
                 break
             x.array[:] = (step / problem.scale)[:, 0]
             tao.solve(x)
@@ -60,7 +65,9 @@ def minimise_in_box(model: Model, goal: Goal, on_step: OnStep) -> Step:
 def _newton_method(problem: "BoxProblem", model: Model) -> Iterator[tuple[PETSc.TAO, PETSc.Vec]]:
     """A TAO whose every solve is one step, and a vector for it."""
     space = model.hessian.space
-    matrix = PETSc.Mat().createPython([(space.local_size, space.size)] * 2, problem, comm=space.comm)
+    matrix = PETSc.Mat().createPython(
+        [(space.local_size, space.size)] * 2, problem, comm=space.comm
+    )
     x, lower, upper = vectors = [matrix.createVecRight() for _ in range(3)]
     for vector, limit in (lower, model.box.lower), (upper, model.box.upper):
         vector.array[:] = np.clip(limit / problem.scale, PETSc.NINFINITY, PETSc.INFINITY)[:, 0]
@@ -85,11 +92,15 @@ def _newton_method(problem: "BoxProblem", model: Model) -> Iterator[tuple[PETSc.
             if is_ours:
                 del options[key]
         if tao.getType() not in _BOUNDED:
-            raise InputError(f"TAO's type must be one of {', '.join(_BOUNDED)}; got {tao.getType()}.")
+            raise InputError(
+                f"TAO's type must be one of {', '.join(_BOUNDED)}; got {tao.getType()}."
+            )
         yield tao, x
 
 
-def _relaxed(problem: "BoxProblem", model: Model, step: Block, apply: Action, ceiling: Block) -> Block:
+def _relaxed(
+    problem: "BoxProblem", model: Model, step: Block, apply: Action, ceiling: Block
+) -> Block:
     """The step after a few accelerated projected-gradient sweeps on a stand-in for the model.
 
     Under a smooth prior a Newton step frees only one layer of nodes. These sweeps need no solve,

@@ -115,9 +115,9 @@ class Curvature:
         if size > FEW_ROWS:
             most = min(_MOST_RANK, _MOST_ENTRIES / (self.domain.size + 2 * size))
             return self._sketch(weights, most)
-        if is_reused and self._covariance and size > 8 * _BLOCK:
-            if (sketch := self._sketch(weights, size / 3)).is_complete:
-                return sketch
+        may_be_cheaper = is_reused and self._covariance and size > 8 * _BLOCK
+        if may_be_cheaper and (sketch := self._sketch(weights, size / 3)).is_complete:
+            return sketch
         dense = _weighted(weights, identity_columns(self.codomain, range(size)))
         dense = self.codomain.gather(dense)
         if np.count_nonzero(dense) == np.count_nonzero(dense.diagonal()):

@@ -53,5 +53,5 @@ def by_discrepancy(name: str, fit: Callable[[float], Sequence[float]]) -> float:
             tried.insert(0, tried[0] + 2)
     for low, high in pairwise(tried):
         if excess(low) * excess(high) <= 0:
-            return 10.0 ** scipy.optimize.brentq(excess, low, high, xtol=1e-4)
+            return 10.0 ** scipy.optimize.brentq(excess, low, high, xtol=_CLOSE / 4)
     return 10.0 ** tried[0]

@@ -9,7 +9,6 @@ from feinv.core.errors import ConvergenceError
 from feinv.core.layout import Block
 from feinv.core.parallel import anywhere
 from feinv.core.progress import Progress
-from feinv.core.terms import Limits
 from feinv.inference.minimise.box import minimise_in_box, newton_step
 from feinv.inference.minimise.interior import minimise_with_cones
 from feinv.inference.minimise.model import Goal, Model, OnStep, Step

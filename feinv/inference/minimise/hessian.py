@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
+from feinv.core.errors import ConvergenceError
 from feinv.core.gaussian import GaussianMeasure, row_squares
 from feinv.core.joint import is_proper
 from feinv.core.layout import Block, Layout
@@ -69,7 +70,7 @@ def hessian_for(
     if n <= most and n * m <= 2e8:
         return DenseHessian(prior, curvature, noise)
     # Under other terms a model is too dear to solve twice, and so has to be exact.
-    data = noise and curvature.approximate(noise, is_reused=is_linear and not others)
+    data = curvature.approximate(noise, is_reused=is_linear and not others) if noise else None
     return SparseHessian(prior, curvature, noise, data, is_exact=bool(others))
 
 
@@ -233,7 +234,7 @@ def _dense_inverse(matrix: np.ndarray) -> Action:
     """For a positive diagonal; shifted by as little as makes it definite in spite of rounding."""
     scale = matrix.diagonal()[:, None] ** -0.5
     balanced, shift = scale * matrix * scale.T, 1e-15
-    while True:
+    while shift < 1:
         np.fill_diagonal(balanced, 1 + shift)
         try:
             factor = linalg.cho_factor(balanced, lower=True, check_finite=False)
@@ -241,6 +242,7 @@ def _dense_inverse(matrix: np.ndarray) -> Action:
             shift *= 10
         else:
             return lambda block: scale * linalg.cho_solve(factor, scale * block, check_finite=False)
+    raise ConvergenceError("The Hessian of the cost is not positive, or not finite.")
 
 
 def _updated(layout: Layout, invert: Action, factor: Block) -> Action:

@@ -30,13 +30,14 @@ _PATIENCE = 5
 
 def minimise_with_cones(model: Model, goal: Goal, on_step: OnStep) -> Step:
     path, comm = _Path(model), model.hessian.space.comm
-    best, since, iteration = None, 0.0, 0
+    best, first, since, iteration = None, 0.0, 0.0, 0
     while iteration < goal.max_iterations and since < _PATIENCE:
         iteration += 1
         solve = path.solver()
         direction, longest, decrement = path.direction(solve, 0.0, 0.0)
         error = total(comm, sum(cone.gap() for cone in path.cones)) + decrement / 2
-        if not np.isfinite(error):
+        first = first or error
+        if not error <= 1e30 * first:  # as where the limits cannot be met
             break
         cost = path.cost()
         if largest(comm, [c.violation() for c in path.cones]) <= _FEASIBLE and cost < np.inf:

@@ -9,7 +9,7 @@ import numpy as np
 from feinv.core.errors import ConvergenceError, InputError
 from feinv.core.layout import Block
 from feinv.core.model import Parametrisation
-from feinv.core.operator import Map, Operator, SparseOperator
+from feinv.core.operator import Map, Operator
 from feinv.core.parallel import anywhere, largest, total
 from feinv.core.terms import Limits, Norms
 from feinv.inference.likelihood import ConvexLikelihood, GaussianLikelihood, Likelihood
