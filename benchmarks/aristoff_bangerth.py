@@ -4,7 +4,7 @@
 FOLDER holds z_hat.txt and posterior_mean.csv. Seconds are CPU time, summed over the ranks, with
 the MAP and warm-up. Random-walk Metropolis and pCN get as many of them as the default sampler.
 
-./run python benchmarks/aristoff_bangerth.py FOLDER [--draws 250]
+./run python benchmarks/aristoff_bangerth.py FOLDER [--draws 300] [--methods hmc pcn walk]
 """
 
 import argparse
@@ -23,13 +23,15 @@ import feinv
 CHAINS, NOISE, MEAN, STD = 4, 0.05, 4.0, 2.0
 CENTRES = [((i + 0.5) / 8, (j + 0.5) / 8) for j in range(8) for i in range(8)]
 SENSORS = [(i / 14, j / 14) for i in range(1, 14) for j in range(1, 14)]
+METHODS = ["hmc", "pcn", "walk"]
 MISCOPIED = 8
 """This published mean breaks the problem's symmetry."""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path)
-parser.add_argument("--draws", type=int, default=250)
-parser.add_argument("--alone", action="store_true", help="leave out the two simple methods")
+parser.add_argument("--draws", type=int, default=300)
+parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+parser.add_argument("--seconds", type=float, default=100.0, help="for the others, without hmc")
 arguments = parser.parse_args()
 data = np.loadtxt(arguments.folder / "z_hat.txt").ravel()
 published = np.loadtxt(arguments.folder / "posterior_mean.csv", delimiter=",", skiprows=1)
@@ -91,25 +93,37 @@ def timed(name, run, *options, **keywords):
     return [name, evaluations, seconds, rhat, ess.min(), np.median(ess), *rates], logs
 
 
-problem, _ = build(MPI.COMM_SELF)
-start = time.process_time()
-for level in np.linspace(0, 1, 200):
-    problem.forward(level)
-one_solve = world.bcast(time.process_time() - start) / 200
+def steps_within(seconds):
+    """The draws of each chain, at one forward solve a step and with half as many to warm up."""
+    forward = build(MPI.COMM_SELF)[0].forward
+    forward(0.0)
+    start = time.process_time()
+    for level in np.linspace(0, 1, 200):
+        forward(level)
+    one_solve = world.bcast(time.process_time() - start) / 200
+    return int(seconds / one_solve / CHAINS / 1.5)
 
-row, logs = timed("hmc (default)", ours, arguments.draws, "hmc")
-rows, steps = [row], int(row[2] / one_solve / CHAINS / 1.5)
-if not arguments.alone:
-    rows.append(timed("pcn", ours, steps, "pcn", start=0.0)[0])
-    rows.append(timed("random walk", random_walk, steps)[0])
 
-theta = np.exp(logs)
-errors = np.hypot(array_stats.mcse(theta, 0, 1), published[:, 2] / 2)
-scores = np.delete(np.abs(theta.mean(axis=(0, 1)) - published[:, 1]) / errors, MISCOPIED)
+def compare_means(theta):
+    errors = np.hypot(array_stats.mcse(theta, 0, 1), published[:, 2] / 2)
+    misses = theta.mean(axis=(0, 1)) - published[:, 1]
+    scores = {k: misses[k] / errors[k] for k in range(64) if k != MISCOPIED}
+    far = {k: round(float(score), 1) for k, score in scores.items() if abs(score) >= 3}
+    print(f"{len(scores) - len(far)} of {len(scores)} means are within 3 Monte Carlo errors of the")
+    print(f"published ones; the median distance is {np.median(np.abs([*scores.values()])):.2f}.")
+    print(f"The others, by index: {far}")
+
+
+rows, seconds = [], arguments.seconds
+if "hmc" in arguments.methods:
+    row, logs = timed("hmc (default)", ours, arguments.draws, "hmc")
+    rows, seconds = [row], row[2]
+    if world.rank == 0:
+        compare_means(np.exp(logs))
+if "pcn" in arguments.methods:
+    rows.append(timed("pcn", ours, steps_within(seconds), "pcn", start=0.0)[0])
+if "walk" in arguments.methods:
+    rows.append(timed("random walk", random_walk, steps_within(seconds))[0])
 if world.rank == 0:
     sizes = ["least ESS", "median ESS", "least ESS/s", "median ESS/s"]
     table(["Method", "evaluations", "seconds", "worst R-hat", *sizes], rows)
-    print(
-        f"Distance to the published means, in Monte Carlo errors: median {np.median(scores):.2f}, "
-        f"largest {scores.max():.1f}; {np.sum(scores < 3)} of {len(scores)} are within 3."
-    )
