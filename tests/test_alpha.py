@@ -87,11 +87,19 @@ class Case:
         return (dx * ddy - dy * ddx) / np.hypot(dx, dy) ** 3
 
 
-def on_ranks(*values):
-    return pytest.param(*values, marks=pytest.mark.ranks(3))
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize(("kind", "rule"), [("correlated", "gcv"), ("smooth field", "discrepancy")])
+def test_rules_and_sweeps_on_several_ranks(kind, rule):
+    case = Case(kind, 60)
+    post = feinv.posterior(case.problem(), rule)
+    alphas, values = post.choice.alphas[::6], post.choice.criterion[::6]
+    assert values == pytest.approx([case.criterion(rule, alpha) for alpha in alphas], rel=2e-3)
+    sweep, (mean, variance) = post.sweep([1e-5, 1e-3]), case.posterior(1e-3)
+    assert nodal(sweep.means[1])[1] == pytest.approx(mean, abs=2e-4)
+    assert nodal(sweep.stds()[1])[1] ** 2 == pytest.approx(variance, rel=1e-3)
 
 
-@pytest.mark.parametrize("kind", [*KINDS[:2], on_ranks(KINDS[2]), KINDS[3], on_ranks(KINDS[4])])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("rule", RULES)
 def test_each_rule_matches_its_dense_definition(kind, rule):
     case = Case(kind, 130)
@@ -118,7 +126,7 @@ def test_each_rule_matches_its_dense_definition(kind, rule):
     assert nodal(post.std())[1] ** 2 == pytest.approx(variance, rel=1e-3)
 
 
-@pytest.mark.parametrize("kind", [KINDS[0], on_ranks(KINDS[1]), *KINDS[2:]])
+@pytest.mark.parametrize("kind", KINDS)
 def test_sweeps_and_replications_match_separate_posteriors(kind):
     case, alphas = Case(kind), np.geomspace(1e-7, 1, 8)
     post = feinv.posterior(case.problem(), 1e-4)

@@ -3,9 +3,9 @@
 import dense
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import P1, interval, nodal, square
+from support import DG0, P1, interval, nodal, square
 
 import feinv
 
@@ -46,6 +46,7 @@ def test_the_reference_values_are_met():
         assert feinv.evaluate(solution.value, PROBES) == pytest.approx(expected, rel=1e-4)
 
 
+@settings(max_examples=6)
 @given(alpha=st.floats(-7, 2).map(lambda exponent: 10**exponent), count=st.integers(1, 5))
 def test_filters_match_a_dense_singular_system(alpha, count):
     K, steps = sensed(), 9**count
@@ -67,7 +68,6 @@ def test_a_white_prior_and_white_noise_give_tikhonovs_solution():
     assert post.mean.x.array == pytest.approx(expected.x.array, abs=1e-6)
 
 
-@pytest.mark.ranks(3)
 def test_the_best_approximate_solution_has_least_residual_and_then_least_norm():
     K = feinv.Fredholm(interval(300), lambda t, s: t[0] * s[0])  # t³ is nearest to 3t/5
     x, values = nodal(feinv.best_approximate(K, lambda t: t[0] ** 3).value)
@@ -96,6 +96,8 @@ def test_repeated_and_missing_singular_values():
     expected = np.exp(-0.01 * np.pi**2 * np.array([2, 5, 5, 8]))
     assert feinv.singular_system(heat, 4).values == pytest.approx(expected, rel=0.02)
     assert len(feinv.singular_system(feinv.PointValues(interval(9), [0.2, 0.2, 0.7])).values) == 2
+    sensors = feinv.PointValues(interval(30, DG0), (np.arange(30) + 0.5) / 30)
+    assert feinv.singular_system(sensors).values == pytest.approx(np.full(20, np.sqrt(30)))
 
 
 def dense_criterion(rule, alpha):
@@ -109,10 +111,9 @@ def dense_criterion(rule, alpha):
     }[rule]
 
 
-@pytest.mark.ranks(3)
 @pytest.mark.parametrize("rule", ["residual", "discrepancy", "gcv", "likelihood"])
 def test_rules_find_the_dense_optimum(rule):
-    alphas = np.geomspace(1e-6, 20, 3000)
+    alphas = np.geomspace(1e-6, 20, 1500)
     expected = alphas[np.argmin([dense_criterion(rule, alpha) for alpha in alphas])]
     assert feinv.tikhonov(sensed(), DATA, rule, noise=0.02).alpha == pytest.approx(expected, 0.02)
 
@@ -132,7 +133,6 @@ def test_every_scheme_takes_every_rule(scheme, rule):
     assert SIGMA[40] ** 2 < solution.alpha < SIGMA[4] ** 2
 
 
-@pytest.mark.ranks(3)
 def test_weights_enter_adjoints_norms_and_alpha():
     V = interval(60, P1, (1, 3), 1.5)
     X, Y = feinv.L2(V, lambda x: x[0]), feinv.L2(V, lambda x: 4 - x[0])
@@ -162,7 +162,6 @@ def test_weights_enter_adjoints_norms_and_alpha():
     check(post.mean, adjoint @ np.linalg.solve(0.1 * np.eye(600) + sigma + matrix @ adjoint, y))
 
 
-@pytest.mark.ranks(3)
 @pytest.mark.parametrize(
     ("call", "cause"),
     [

@@ -54,7 +54,6 @@ def test_functionals_bands_and_predictions():
         post.band(95)
 
 
-@pytest.mark.ranks(3)
 def test_the_rkhs_norm_of_a_brownian_bridge_is_that_of_the_derivative():
     for cells in 100, 1600:
         prior = feinv.EllipticField(interval(cells), 1 / 2, 0, 1, "dirichlet")
@@ -62,6 +61,9 @@ def test_the_rkhs_norm_of_a_brownian_bridge_is_that_of_the_derivative():
         assert smooth == pytest.approx(np.pi / 2, rel=1e-3)
         draw = feinv.rkhs_norm(prior, prior.sample(1, seed=0)[0])
         assert draw == pytest.approx(np.sqrt(cells), abs=3)
+    assert feinv.rkhs_norm(prior, 1.0) == np.inf
+    prior = feinv.KernelField(interval(50), lambda t, s: 2 * (np.minimum(t, s) - t * s))
+    assert feinv.rkhs_norm(prior, lambda x: np.sin(np.pi * x[0])) == pytest.approx(smooth, 1e-3)
     assert feinv.rkhs_norm(prior, 1.0) == np.inf
 
 

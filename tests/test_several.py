@@ -56,7 +56,6 @@ def test_pooled_meets_the_reference():
     assert std == pytest.approx([1.53994, 1.64476, 1.55631, 1.64476, 1.53994], rel=1e-3)
 
 
-@pytest.mark.ranks(3)
 def test_pooled_takes_repeats_and_a_noise_for_each():
     V, prior = rod()
     one, two = feinv.PointValues(V, A), feinv.PointValues(V, B)
@@ -112,7 +111,6 @@ def test_stacked_is_the_joint_problem(with_field):
     assert post.log_evidence == pytest.approx(-(y @ np.linalg.solve(S, y) + spread) / 2, abs=0.05)
 
 
-@pytest.mark.ranks(3)
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -135,7 +133,6 @@ def test_bad_collections_are_refused(call, cause):
         call(feinv.PointValues(V, A), prior)
 
 
-@pytest.mark.ranks(3)
 def test_stacked_nonlinear_models_act_as_one():
     V, prior = rod()
     positive, both = feinv.Pointwise(V, np.exp), np.concatenate([A, B])
@@ -180,7 +177,6 @@ def test_vector_regressors_and_instruments():
     assert errors.std() < 0.4 * 0.36 * np.sqrt(2)  # ordinary regression is off by 0.36 (z₁ + z₂)
 
 
-@pytest.mark.ranks(3)
 def test_the_estimates_are_nadaraya_and_watsons():
     (g, z, w), x = endogenous(200), np.linspace(-4, 4, 21)
 

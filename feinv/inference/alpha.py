@@ -20,6 +20,7 @@ _SMOOTH_DISCREPANCY = replace(
     rules.RULES["discrepancy"],
     criterion=lambda family, alphas: family.weighted_misfits(alphas) / _SAFETY,
     needs_traces=True,
+    fallback=lambda _, misfits: rules.last_near_least(misfits, 0.2),
 )
 
 

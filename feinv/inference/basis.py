@@ -36,6 +36,8 @@ class KrylovBasis:
     strength
         The largest ratio of signal to noise variance in the latest block, which estimates what
         the basis has not yet caught.
+    blocks
+        How many have been added.
     latest
         The variance that the latest block explains.
     """
@@ -55,7 +57,7 @@ class KrylovBasis:
         self.max_rank = min(max_rank, space.size)
         self.strength, self.latest = np.inf, forward.domain.zeros()
         self._front = space.zeros(0)
-        self._drawn = 0
+        self.blocks = self._drawn = 0
         self._clear()
 
     @property
@@ -125,6 +127,7 @@ class KrylovBasis:
 
     def _add(self, new: Block) -> float:
         """Add directions that are orthonormal for the noise floor, and return their strength."""
+        self.blocks += 1
         pulled = self.forward.apply_transpose(new)
         gains = self.prior.covariance(pulled)
         signals = self.forward.apply(gains)

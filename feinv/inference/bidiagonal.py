@@ -145,11 +145,13 @@ class Bidiagonal:
             return False
         goal = min(self.rank + self.rank // 4 + 6, self._most)
         while self.rank < goal:
-            if probing and self._front.shape[1] < _PROBES:
+            if is_fresh := probing and self._front.shape[1] < _PROBES:
                 self._front = np.hstack([self._front, self._probes(_PROBES - self._front.shape[1])])
             stretch = self._step() if self._front.shape[1] else 0.0
-            self.latest = stretch if probing else self.latest
             progress.advance()
+            if probing and not (stretch or is_fresh):
+                continue  # a singular value may be repeated more often than there are probes
+            self.latest = stretch if probing else self.latest
             if not stretch:
                 break
         self._decompose()
@@ -183,7 +185,7 @@ class Bidiagonal:
 
 
 class _Orthonormal:
-    """Orthonormal primal columns, by Gram and Schmidt's process applied twice."""
+    """Orthonormal primal columns, by Gram and Schmidt's process."""
 
     def __init__(self, space: Space, most: int) -> None:
         self._space, self.count = space, 0
@@ -193,19 +195,26 @@ class _Orthonormal:
     def columns(self) -> Block:
         return self._store[:, : self.count]
 
-    def deflate(self, block: Block) -> Block:
-        return block - self.columns @ self._space.pair(self.columns, self._space.to_dual(block))
+    def deflate(self, block: Block, latest: int = 0) -> Block:
+        """The block less its parts along all columns, or along so many of the latest."""
+        columns = self.columns[:, -latest:]
+        return block - columns @ self._space.pair(columns, self._space.to_dual(block))
 
     def add(self, block: Block, least: float) -> Block:
         """Append each column's new part if its norm is above `least`; return those appended."""
         space, start = self._space, self.count
         for column in block.T:
-            once = self.deflate(column[:, None].copy())
-            twice = self.deflate(once)
-            before, size = space.norms(np.hstack([once, twice]))
+            # All but rounding errors lie along the latest columns, so one full pass mostly does.
+            new = self.deflate(column[:, None].copy(), 2 * _PROBES)
+            size = space.norms(new)[0]
+            for _ in range(2):
+                new = self.deflate(new)
+                before, size = size, space.norms(new)[0]
+                if size > before / 2:
+                    break
             if not np.isfinite(size):
                 raise InputError("The forward model gave NaN or infinite values.")
             if size > max(least, before / 2) and self.count < self._store.shape[1]:
-                self._store[:, self.count] = twice[:, 0] / size
+                self._store[:, self.count] = new[:, 0] / size
                 self.count += 1
         return self.columns[:, start:].copy()

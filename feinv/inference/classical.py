@@ -95,9 +95,10 @@ def landweber(
 
 
 def best_approximate(K: Operator, data: Any, *, cutoff: float = 1e-10) -> Solution:
-    """The least-squares solution of least norm, K⁺ data. It amplifies noise unboundedly. Collective.
+    """The least-squares solution of least norm, K⁺ data. Collective.
 
-    Singular values below `cutoff` times the largest count as zero.
+    It amplifies noise without bound. Singular values below `cutoff` times the largest count as
+    zero.
     """
     process, cutoff = Bidiagonal(K, data), checks.positive("cutoff", cutoff)
 
@@ -157,7 +158,7 @@ class _Filtered(Family):
         self, process: Bidiagonal, kept: Filter, order: int, noise: Any, stays_in_spectrum: bool
     ) -> None:
         self._process, self._kept, self._order = process, kept, order
-        self._noise, self._space = noise, process.K.codomain
+        self._noise, self.space = noise, process.K.codomain
         self._stays_in_spectrum, self._leftover = stays_in_spectrum, 0.0
         leading = Bidiagonal(process.K)
         leading.find_leading(1, 1e-4)
@@ -182,7 +183,7 @@ class _Filtered(Family):
         if traces and not process.find_above(np.sqrt(0.03 * alphas.min() / self._order)):
             return False
         # Steps in the filter would keep it waiting for single singular values.
-        is_settled = process.converge(_gains(_tikhonov(1), alphas / (4 * self._order)), 1e-5)
+        is_settled = process.converge(_gains(_tikhonov(1), alphas / self._order), 1e-4)
         self._leftover = process.leftover() if traces else 0.0
         return is_settled
 
@@ -196,11 +197,11 @@ class _Filtered(Family):
     def misfits(self, alphas: np.ndarray) -> np.ndarray:
         if isinstance(self._noise, White | None):
             level = self._noise.level if self._noise else 1.0
-            return self.residuals(alphas) / (self._space.size * level**2)
-        return self.residuals(alphas) / self._space.dots(*self._sketch).sum()
+            return self.residuals(alphas) / (self.space.size * level**2)
+        return self.residuals(alphas) / self.space.dots(*self._sketch).sum()
 
     def absorbed(self, alphas: np.ndarray) -> np.ndarray:
-        space = self._space
+        space = self.space
         if isinstance(self._noise, White | None):
             slopes = self._kept(1e-9 * alphas, alphas) / (1e-9 * alphas)
             return (self._shares(alphas).sum(axis=0) + slopes * self._leftover) / space.size
@@ -210,7 +211,7 @@ class _Filtered(Family):
 
     def deviances(self, alphas: np.ndarray) -> np.ndarray:
         """For a white prior and white noise, with variances in the ratio α and of any size."""
-        process, size, ratios = self._process, self._space.size, self._order / alphas
+        process, size, ratios = self._process, self.space.size, self._order / alphas
         signals = np.outer(process.values**2, ratios)
         variance = (process.coefficients**2 @ (1 / (1 + signals)) + process.rest) / size
         spread = np.log1p(signals).sum(axis=0) + self._leftover * ratios
@@ -221,4 +222,4 @@ class _Filtered(Family):
 
     @cached_property
     def _sketch(self) -> tuple[Block, Block]:
-        return trace_sketch(self._noise, self._space)
+        return trace_sketch(self._noise, self.space)

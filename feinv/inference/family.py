@@ -53,6 +53,7 @@ class PosteriorFamily(Family):
             alpha = 0.0 if self._is_white else 1e-4 * _rough_trace(forward, prior, noise)
             start = KrylovBasis(forward, prior, widened(noise, self.space, alpha), max_rank), alpha
         self.basis, self.alpha = start
+        self._followed = np.inf
         while self.basis.rank < 32 and not self.basis.is_full:
             self.basis.grow()
         self.reduction = self.reduced(self.basis, self.alpha)
@@ -71,6 +72,7 @@ class PosteriorFamily(Family):
         return max(1e-3 * self.reduction.least, 1e-12 * top), top
 
     def resolve(self, alphas: np.ndarray, *, traces: bool) -> bool:
+        """As in `Family`; each call must cover the α of the one before."""
         lowest, variances = alphas.min(), np.array([self.reduction.least, self.reduction.most])
         if variances[0] + lowest < _FARTHEST * (variances[0] + self.alpha):
             self.basis, self.alpha = self.basis_for(lowest), lowest
@@ -83,14 +85,17 @@ class PosteriorFamily(Family):
             self._reduce()
             if traces and basis.strength > weak:
                 return False
-            steps, samples = 1, _thinned(alphas)
-            while basis.strength > 0:
+            # Each round rebuilds the reduction, so the basis grows by a fair share of itself.
+            steps, samples = 1 + basis.rank // 128 * 4, _thinned(alphas)
+            is_known = variances[0] + lowest > 0.9 * (variances[0] + self._followed)
+            while basis.strength > 0 and not is_known:
                 if basis.is_full:
                     return basis.strength < weak
                 if self._follow(samples, steps):
                     break
-                steps = min(2 * steps, 32)
+                steps = min(2 * steps, 8 + basis.rank // 8)
                 progress.advance(note=f"rank {basis.rank}")
+        self._followed = self._followed if is_known else lowest
         return True
 
     def _follow(self, alphas: np.ndarray, steps: int) -> bool:

@@ -103,7 +103,7 @@ class Posterior(GaussianMeasure):
     alpha, choice
         The regularisation used, and how it was chosen.
     iterations
-        The conjugate-gradient iterations that finished the mean.
+        The Krylov steps for the mean: Lanczos blocks, and then conjugate-gradient iterations.
     misfit
         ‖y − K mean‖² weighted by (Σ + α I)⁻¹. If the stated noise is right, this is a little below
         the number of data.
@@ -126,7 +126,8 @@ class Posterior(GaussianMeasure):
             while not basis.is_full and _is_worth_growing(basis):
                 basis.grow()
                 progress.advance(note=f"rank {basis.rank}")
-        weights, self.iterations = basis.solve(residual, _MEAN_TOLERANCE, max_iterations)
+        weights, steps = basis.solve(residual, _MEAN_TOLERANCE, max_iterations)
+        self.iterations = basis.blocks + steps
         super().__init__(basis.prior.space, basis.prior.centre + basis.gain(weights))
         self.misfit = float(basis.space.dots(weights, basis.noise.covariance(weights))[0])
 
@@ -315,6 +316,8 @@ def _is_worth_growing(basis: KrylovBasis) -> bool:
     cheaper still, and the variance needs them anyway.
     """
     strength = max(basis.strength, 0)
+    if basis.rank < 32:  # one block of random probes shows too little of the strength
+        return True
     return 20 * np.sqrt(strength) > basis.rank or (basis.rank < 128 and strength > 0.5)
 
 

@@ -9,12 +9,13 @@ from scipy.special import ndtri
 
 from feinv.core import checks
 from feinv.core.errors import InputError
-from feinv.core.gaussian import GaussianMeasure, batches
+from feinv.core.gaussian import GaussianMeasure, White, batches
 from feinv.core.layout import Block
 from feinv.core.operator import Map
 from feinv.core.parallel import anywhere, largest
 from feinv.core.random import Random
 from feinv.core.space import Space
+from feinv.inference.classical import best_approximate
 from feinv.inference.image import Image, identity_columns
 from feinv.inference.problem import as_noise
 
@@ -100,8 +101,9 @@ def functional(gaussian: GaussianMeasure, weight: Any, space: Space) -> Scalar:
 def rkhs_norm(prior: GaussianMeasure, field: Any) -> float:
     """‖Ω^(−1/2) (field − mean)‖, the norm of the prior's reproducing-kernel space. Collective.
 
-    It is infinite if the field breaks a Dirichlet condition. For a draw from the prior, its square
-    is about the number of unknowns, so it diverges as the mesh is refined.
+    It is infinite if the field breaks a Dirichlet condition, or lies outside the numerical range
+    of a kernel. For a draw from the prior, its square is about the number of unknowns, so it
+    diverges as the mesh is refined.
     """
     if not isinstance(prior, GaussianMeasure):
         raise InputError(f"rkhs_norm needs a Gaussian prior; got a {type(prior).__name__}.")
@@ -113,7 +115,15 @@ def rkhs_norm(prior: GaussianMeasure, field: Any) -> float:
     ):
         return np.inf
     shift *= ~prior.pinned
-    return float(np.sqrt(space.dots(prior.precision(shift), shift)[0]))
+    if prior.has_precision:
+        return float(np.sqrt(space.dots(prior.precision(shift), shift)[0]))
+    root, source = prior.latent()  # the least norm of a u for which root u = shift
+    if not isinstance(source, White):
+        raise InputError("rkhs_norm needs this prior on a continuous space.")
+    least = best_approximate(root, space.write(shift), cutoff=1e-7)
+    if least.residual > 1e-4 * space.norms(shift)[0]:
+        return np.inf
+    return float(root.domain.norms(root.domain.read(least.value, "u"))[0] / source.level)
 
 
 def _quantile(level: float) -> float:

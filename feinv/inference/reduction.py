@@ -1,6 +1,6 @@
 """A problem reduced to the directions of a Krylov basis, where every α is cheap."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,7 @@ from feinv.inference.basis import KrylovBasis, whitening
 from feinv.inference.noise_parts import WhitePart
 
 _PROBES = 16
+_MOST_KEPT = 20_000_000
 
 
 class Reduction:
@@ -35,7 +36,7 @@ class Reduction:
         self._basis, self._white, self.rank = basis, white, basis.rank
         self._space = space = basis.space
         self.least, self.most = (f(space.comm, white.variances) for f in (smallest, largest))
-        self._floor = white.variances + alpha
+        self._alpha, self._floor = alpha, white.variances + alpha
         directions, signals, images = (
             white.rotate(np.ascontiguousarray(block))
             for block in (basis.directions, basis.signals, basis.images)
@@ -54,6 +55,7 @@ class Reduction:
         self._signals = signals @ self.rotation
         self.signal_gram = space.pair(directions, signals)
         self._residual = white.rotate(residual)
+        self._grams: dict[float, np.ndarray] = {}
 
     def coordinates(self, alphas: np.ndarray) -> np.ndarray:
         """R c, a column for each α."""
@@ -88,7 +90,7 @@ class Reduction:
 
     def log_determinants(self, alphas: np.ndarray) -> np.ndarray:
         """Of Σ + K Ω K* + α."""
-        white = total(self._space.comm, np.log(self._white.variances + alphas).sum(axis=0))
+        white = self._sum(lambda d: np.log(d + alphas))
         informed = [np.log1p(self._ratios(alpha)).sum() for alpha in alphas]
         return white + informed + self._leftover(alphas)
 
@@ -138,7 +140,18 @@ class Reduction:
             yield np.linalg.solve(np.eye(len(right)) + self._gram(alpha), right)
 
     def _gram(self, alpha: float) -> np.ndarray:
-        return self._space.pair(self._duals, self._modes / (self._white.variances + alpha))
+        """A. A search asks for the same α again and again, so small ones are kept."""
+        if (gram := self._grams.get(alpha)) is None:
+            gram = self._space.pair(self._duals, self._modes / (self._white.variances + alpha))
+            if len(self._grams) * gram.size < _MOST_KEPT:
+                self._grams[alpha] = gram
+        return gram
+
+    def _sum(self, term: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """The sum of a function over the eigenvalues of D."""
+        if self.least == self.most:
+            return self._space.size * term(np.full((1, 1), self.least))[0]
+        return total(self._space.comm, term(self._white.variances).sum(axis=0))
 
     def _ratios(self, alpha: float) -> np.ndarray:
         """The eigenvalues of A: signal over noise."""
@@ -148,8 +161,8 @@ class Reduction:
 
     def _leftover(self, alphas: np.ndarray) -> np.ndarray:
         """The sum of the small ratios of signal to noise that the basis has not caught."""
-        shrinking = (self._floor / (self._white.variances + alphas)).sum(axis=0)
-        return self._missed * total(self._space.comm, shrinking) / self._space.size
+        shrinking = self._sum(lambda d: (d + self._alpha) / (d + alphas))
+        return self._missed * shrinking / self._space.size
 
     @cached_property
     def _missed(self) -> float:

@@ -1,5 +1,6 @@
 """Rules that choose α from the data, for any family of regularised solutions."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,14 +11,18 @@ import numpy as np
 from feinv.core import checks
 from feinv.core.errors import ConvergenceError
 from feinv.core.progress import log
+from feinv.core.space import Space
 
 _PER_DECADE = 6
-_CHEAP_RANK = 96
-"""Below this rank a search goes on to smaller α, even if it has an optimum already."""
+_CHEAP_RANK, _COSTLY_RANK = 96, 500
+"""A search looks for better optima at all α below the first rank, and at none above the second."""
 
 
 class Family(ABC):
     """Solutions for all α. H maps the data to their fit, and e is the data less the fit."""
+
+    space: Space
+    """Of the data."""
 
     @property
     @abstractmethod
@@ -89,7 +94,7 @@ class Rule:
     needs_traces: bool = False
     margin: float = 10
     """A costly search ends once it has looked this factor below its optimum."""
-    fallback: Callable[[np.ndarray], int] | None = None
+    fallback: Callable[[Family, np.ndarray], int] | None = None
     """What to pick instead of an end of the range."""
 
 
@@ -116,9 +121,9 @@ def _last_within_noise(misfits: np.ndarray) -> int:
     return int(np.flatnonzero(misfits <= 1).max(initial=0))
 
 
-def _last_near_least(misfits: np.ndarray) -> int:
+def last_near_least(misfits: np.ndarray, slack: float) -> int:
     """If no fit is as close as the noise allows, the closest shows how large the noise is."""
-    return _last_within_noise(misfits / max(1.2 * misfits.min(), 1))
+    return _last_within_noise(misfits / max((1 + slack) * misfits.min(), 1))
 
 
 def _cross_validation(family: Family, alphas: np.ndarray) -> np.ndarray:
@@ -130,16 +135,16 @@ RULES = {
     rule.name: rule
     for rule in (
         Rule(
-            "residual", "‖y − K x‖² / α", lambda f, alphas: f.residuals(alphas) / alphas, margin=1e3
+            "residual", "‖y − K x‖² / α", lambda f, alphas: f.residuals(alphas) / alphas, margin=100
         ),
-        Rule("lcurve", "curvature", _curvature, _corner, margin=1e3),
+        Rule("lcurve", "curvature", _curvature, _corner, margin=100),
         Rule(
             "discrepancy",
             "misfit / noise",
             lambda f, a: f.misfits(a),
             _last_within_noise,
-            margin=1.5,
-            fallback=_last_near_least,
+            margin=1,
+            fallback=lambda f, misfits: last_near_least(misfits, np.sqrt(2 / f.space.size)),
         ),
         Rule("gcv", "cross-validation score", _cross_validation, needs_traces=True),
         Rule("likelihood", "−2 log evidence", lambda f, a: f.deviances(a), needs_traces=True),
@@ -170,18 +175,22 @@ def choose(family: Family, rule: Rule) -> Choice:
 def search(family: Family, rule: Rule) -> Choice:
     """Try smaller and smaller α, which cost more and more, until the optimum is well inside."""
     top = family.limits[1]
-    stride = 10 if rule.needs_traces else 100
-    alphas, lowest, best = np.zeros(0), top, 0
-    while lowest > 1.01 * family.limits[0]:
-        lowest = max(lowest / stride, family.limits[0])
-        if not family.resolve(_grid(lowest, top, 2), traces=rule.needs_traces):
-            log.warning("The Krylov basis is full, so alpha stays above %.3g.", lowest)
+    alphas = np.zeros(0)
+    for decades in itertools.count(1):
+        wider = top * 10 ** (np.arange(-decades * _PER_DECADE, 1) / _PER_DECADE)
+        if not family.resolve(wider, traces=rule.needs_traces):
+            log.warning("The Krylov basis is full, so alpha stays above %.3g.", 10 * wider[0])
             break
-        alphas = _grid(max(lowest, family.limits[0]), top, _PER_DECADE)
-        if family.rank >= _CHEAP_RANK:
+        alphas = wider[wider >= 0.99 * family.limits[0]]
+        if wider[0] < 1.01 * family.limits[0]:
+            break
+        if family.rank >= _CHEAP_RANK or rule.margin == 1:
             best = int(rule.pick(_values(family, rule, alphas)))
-            if best < len(alphas) - 1 and alphas[best] > rule.margin * lowest:
+            margin = rule.margin if family.rank < _COSTLY_RANK else 1
+            if best < len(alphas) - 1 and alphas[best] > margin * alphas[0]:
                 break
+            if family.rank >= _COSTLY_RANK and rule.margin > 10:
+                break  # such a rule may well have no optimum, however far the search goes
     if not len(alphas):
         raise ConvergenceError(
             f'The data inform too many directions for the rule "{rule.name}". '
@@ -191,7 +200,7 @@ def search(family: Family, rule: Rule) -> Choice:
     best = int(rule.pick(values))
     is_interior = 0 < best < len(alphas) - 1
     if rule.fallback and not is_interior:
-        best = rule.fallback(values)
+        best = rule.fallback(family, values)
     alpha = _zoom(family, rule, alphas, best) if is_interior else alphas[best]
     curve = np.sqrt(family.residuals(alphas)), np.sqrt(np.abs(family.norms(alphas)))
     return Choice(float(alpha), rule.name, is_interior, alphas, values, *curve)
@@ -207,7 +216,3 @@ def _zoom(family: Family, rule: Rule, alphas: np.ndarray, best: int) -> float:
 def _values(family: Family, rule: Rule, alphas: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):  # data that the prior's mean fits exactly
         return rule.criterion(family, alphas)
-
-
-def _grid(low: float, high: float, per_decade: int) -> np.ndarray:
-    return np.geomspace(low, high, max(3, 1 + round(per_decade * np.log10(high / low))))
