@@ -59,7 +59,7 @@ def posterior(
         A limit on the Krylov basis; past it the variance is estimated from draws. By default the
         basis may take 4,096 columns or 4 GB.
     max_iterations
-        A limit on the conjugate-gradient iterations for the mean.
+        A limit on the Krylov steps for the mean.
     start
         For a Laplace approximation: a `map_estimate`, or a field from which to search for one.
     """
@@ -123,13 +123,24 @@ class Posterior(GaussianMeasure):
         self._observation: tuple[Map, Any] = basis.forward, noise
         self._tolerance, self._max_iterations = tolerance, max_iterations
         with Progress("Krylov basis") as progress:
-            while not basis.is_full and _is_worth_growing(basis):
+            while not basis.is_full and basis.blocks < max_iterations and _is_worth_growing(basis):
                 basis.grow()
                 progress.advance(note=f"rank {basis.rank}")
-        weights, steps = basis.solve(residual, _MEAN_TOLERANCE, max_iterations)
+        if basis.blocks >= max_iterations and basis.strength > 0:
+            raise ConvergenceError(
+                f"The posterior mean has not converged after {basis.blocks} iterations. "
+                "Raise max_iterations."
+            )
+        weights, steps = basis.solve(
+            residual, _MEAN_TOLERANCE, max(max_iterations - basis.blocks, 1)
+        )
         self.iterations = basis.blocks + steps
         super().__init__(basis.prior.space, basis.prior.centre + basis.gain(weights))
         self.misfit = float(basis.space.dots(weights, basis.noise.covariance(weights))[0])
+
+    def __repr__(self) -> str:
+        figures = f"alpha={self.alpha:.3g}, misfit={self.misfit:.4g}"
+        return f"Posterior({figures}, iterations={self.iterations}, rank={self.rank})"
 
     @property
     def rank(self) -> int:
@@ -318,7 +329,8 @@ def _is_worth_growing(basis: KrylovBasis) -> bool:
     strength = max(basis.strength, 0)
     if basis.rank < 32:  # one block of random probes shows too little of the strength
         return True
-    return 20 * np.sqrt(strength) > basis.rank or (basis.rank < 128 and strength > 0.5)
+    is_cheap = basis.rank < 128 or basis.space.size <= 1024
+    return 20 * np.sqrt(strength) > basis.rank or (is_cheap and strength > 0.5)
 
 
 def _check_misfit(basis: KrylovBasis, misfit: float) -> None:

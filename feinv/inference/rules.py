@@ -135,9 +135,9 @@ RULES = {
     rule.name: rule
     for rule in (
         Rule(
-            "residual", "‖y − K x‖² / α", lambda f, alphas: f.residuals(alphas) / alphas, margin=100
+            "residual", "‖y − K x‖² / α", lambda f, alphas: f.residuals(alphas) / alphas, margin=1e4
         ),
-        Rule("lcurve", "curvature", _curvature, _corner, margin=100),
+        Rule("lcurve", "curvature", _curvature, _corner, margin=1e4),
         Rule(
             "discrepancy",
             "misfit / noise",
