@@ -1,8 +1,11 @@
+import basix.ufl
 import numpy as np
 import pytest
-from dolfinx import fem
+import ufl
+from dolfinx import fem, mesh
 from hypothesis import given
 from hypothesis import strategies as st
+from mpi4py import MPI
 from scipy.special import beta, xlogy
 from support import DG0, P1, P2, assert_adjoint, cube, interval, nodal, square
 
@@ -204,3 +207,13 @@ def test_a_kernel_that_raises_in_one_place_raises_on_every_rank(make, cells):
 def test_bad_input_is_refused(make, cause):
     with pytest.raises(feinv.FeinvError, match=cause):
         make(interval(8))
+
+
+def test_log_potential_of_a_circle():
+    angles = np.linspace(0, 2 * np.pi, 1500, endpoint=False)
+    cells = (np.arange(1500)[:, None] + [0, 1]) % 1500
+    element = ufl.Mesh(basix.ufl.element("Lagrange", "interval", 1, shape=(2,)))
+    x = 2 * np.column_stack([np.cos(angles), np.sin(angles)])
+    V = fem.functionspace(mesh.create_mesh(MPI.COMM_SELF, cells, element, x), P1)
+    image = feinv.Fredholm(V, lambda t, s: np.log(distance(t, s)))(1.0)
+    assert image.x.array == pytest.approx(4 * np.pi * np.log(2), rel=1e-5)

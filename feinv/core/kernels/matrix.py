@@ -47,10 +47,8 @@ class KernelMatrix:
     def __init__(self, kernel: Kernel, targets: Points, sources: Sites, tolerance: float) -> None:
         comm, dimension = sources.layout.comm, max(targets.dimension, sources.dimension)
         self._is_symmetric = targets is sources
-        if (
-            tolerance < 1e-13
-            or len(targets) * len(sources) * sources.rule_size <= _SMALL[dimension]
-        ):
+        dense_cost = len(targets) * len(sources) * sources.rule_size
+        if dense_cost <= _SMALL[dimension] or tolerance < 1e-13:
             tolerance = 0
         depth = _depth(max(len(targets), sources.layout.size) / _LEAF[dimension])
         rows = _tree(targets, depth if tolerance else _depth(len(targets) / 192))
@@ -95,6 +93,7 @@ class KernelMatrix:
         real = np.flatnonzero(targets.is_real)
         places = real[np.random.default_rng(partition.scrutiny).integers(len(real), size=16)]
         sites, leaves = targets.members.ravel()[places], places // targets.members.shape[1]
+        t = targets.sites.low[:, None, None, sites]
         is_dense = np.zeros((len(sources.members), len(sites)), dtype=bool)
         for i, j in [dense, dense[::-1]] if self._is_symmetric else [dense]:
             for probe, leaf in enumerate(leaves):
@@ -103,9 +102,7 @@ class KernelMatrix:
         def tiles() -> Iterator[Batch]:
             for run in sources.runs(len(sites)):
                 points, sums = sources.rule(run)
-                values = partition.kernel(
-                    targets.sites.low[:, None, None, sites], points[..., None]
-                )
+                values = partition.kernel(t, points[..., None])
                 values = np.where(is_dense[run, None], 0, values).reshape(-1, len(sites))
                 values = (sums @ values).reshape(len(run), -1, len(sites))
                 yield Batch(sources.numbers[run], np.indices(is_dense[run].shape)[1], (values,))
@@ -143,9 +140,8 @@ class _Far:
                     factors[0][i == j] /= 2
                 batches.append(Batch(rows.numbers(i, m), columns.numbers(j, n), factors))
             up, down = partition.levels(step)
-            self._couplings.append(
-                (up, down, Tiles(rows.layouts[up], columns.layouts[down], batches))
-            )
+            tiles = Tiles(rows.layouts[up], columns.layouts[down], batches)
+            self._couplings.append((up, down, tiles))
         self.nbytes = sum(part.nbytes for part in {rows, columns})
         self.nbytes += sum(tiles.nbytes for *_, tiles in self._couplings)
 
@@ -181,9 +177,7 @@ def _row_sums(kernel: Kernel, t: np.ndarray, sources: Tree) -> np.ndarray:
 
 def _require_room(partition: Partition) -> None:
     rows, columns = (tree.sites.layout for tree in (partition.targets, partition.sources))
-    what = (
-        f"The {rows.size:,} × {columns.size:,} matrix of this kernel, compressed as far as allowed,"
-    )
+    what = f"The {rows.size:,} × {columns.size:,} matrix of this kernel, after compression,"
     remedy = "Use a coarser mesh, a larger tolerance or more machines."
     try:
         require_memory(rows.comm, _OVERHEAD * 8 * rows.size * columns.size, what, remedy)

@@ -83,10 +83,9 @@ class Partition:
                 pairs = pairs[:, np.random.default_rng(step).choice(count, _SURVEYED, False)]
             found, pairs = self._try(step, pairs)
             size += weight * sum(batch.nbytes for batch in found)
-        dense = (
-            8 * self.targets.leaf_points * self.sources.sites.layout.size / 2**self.sources.depth
-        )
-        return total(self.sources.sites.layout.comm, size) + weight * pairs.shape[1] * dense
+        layout = self.sources.sites.layout
+        tile = 8 * self.targets.leaf_points * layout.size / 2**self.sources.depth
+        return total(layout.comm, size) + weight * pairs.shape[1] * tile
 
     def _halves(self, step: int, pairs: np.ndarray) -> np.ndarray:
         """The blocks of this step, within those that the one before has left."""
@@ -122,9 +121,8 @@ class Partition:
                 is_left[hopeful[run]] = ~is_good
                 for m, n in np.unique(kept[:, is_good & kept.all(axis=0)], axis=1).T:
                     alike = is_good & (kept[0] == m) & (kept[1] == n)
-                    yield from _factored(
-                        blocks[:, alike], coefficients[alike, :m, :n], allowed[alike]
-                    )
+                    cut = coefficients[alike, :m, :n]
+                    yield from _factored(blocks[:, alike], cut, allowed[alike])
 
         with together(comm, "The kernel"), np.errstate(all="ignore"):
             found = merged(fits())
@@ -167,22 +165,22 @@ class Partition:
         misses = self.kernel(t[..., None], s[:, :, None])
         left = rows.values(t, t_box, len(rows)) @ coefficients
         misses -= left @ columns.values(s, s_box, len(columns)).mT
-        is_good = np.isfinite(allowed) & (
-            np.abs(misses, out=misses).mean(axis=(1, 2)) <= allowed / 2
-        )
-        is_good &= misses.max(axis=(1, 2)) <= _PEAK * allowed
+        misses = np.abs(misses).reshape(len(misses), -1)
+        is_good = np.isfinite(allowed) & (misses.mean(axis=1) <= allowed / 2)
+        is_good &= misses.max(axis=1) <= _PEAK * allowed
         # The highest terms show what only the nodes have met, such as a jump across a corner.
         for highest in coefficients[:, rows.counts[-2] :], coefficients[:, :, columns.counts[-2] :]:
             is_good &= np.linalg.norm(highest, axis=(1, 2)) <= _PEAK * allowed
         return coefficients, allowed, is_good
 
     def _needed_terms(self, coefficients: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        """How many rows and columns of each block's coefficients matter, in whole degrees."""
+        """How many rows and columns of each block's coefficients matter."""
         kept = []
         for tree, sums in (self.targets, "bij,bij->bi"), (self.sources, "bij,bij->bj"):
             counts, squares = self.basis(tree).counts, np.einsum(sums, coefficients, coefficients)
             tails = np.cumsum(squares[:, ::-1], axis=1)[:, ::-1][:, counts[:-1]]
-            kept.append(counts[(tails > allowed[:, None] ** 2).sum(axis=1)])
+            needed = counts[(tails > allowed[:, None] ** 2).sum(axis=1)]
+            kept.append(np.minimum(needed + -needed % 4, counts[-1]))  # few shapes, large batches
         return np.array(kept)
 
 
@@ -195,7 +193,7 @@ def _factored(pairs: np.ndarray, blocks: np.ndarray, allowed: np.ndarray) -> Ite
         projected = ranges.mT @ blocks
         squares, vectors = np.linalg.eigh(projected @ projected.mT)
         needed = (np.cumsum(squares, axis=1) > allowed[:, None] ** 2 / 4).sum(axis=1)
-        ranks = needed + 4 - needed % 4  # few shapes make large batches
+        ranks = needed + 4 - needed % 4
         for rank in np.unique(ranks):
             alike = np.flatnonzero(ranks == rank)
             turn = vectors[alike, :, -rank:]

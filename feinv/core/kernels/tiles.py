@@ -94,6 +94,14 @@ class _Side:
             for batch in numbers
             if (n := batch.size)
         ]
+        self._transposed = [pick.T for pick in self.picks] if self.size <= _SHORT else []
+
+    def add(self, batch: int, terms: np.ndarray, result: np.ndarray) -> None:
+        """Add the rows that a batch has produced to their places in `result`."""
+        if self._transposed:
+            result += self._transposed[batch] @ terms
+        else:
+            sweeps.add_transposed(self.picks[batch], terms, result)
 
 
 def _product(
@@ -102,14 +110,11 @@ def _product(
     def task(x: np.ndarray) -> np.ndarray:
         width = x.shape[1]
         result = sweeps.zeros(rows.size, width)
-        for into, factors, out_of in zip(rows.picks, batches, columns.picks, strict=True):
-            terms = x.take(out_of.indices, axis=0).reshape(len(factors[0]), -1, width)
+        for batch, (factors, pick) in enumerate(zip(batches, columns.picks, strict=True)):
+            terms = x.take(pick.indices, axis=0).reshape(len(factors[0]), -1, width)
             for factor in factors:
                 terms = factor @ terms
-            if rows.size <= _SHORT:
-                result += into.T @ terms.reshape(-1, width)
-            else:
-                sweeps.add_transposed(into, terms.reshape(-1, width), result)
+            rows.add(batch, terms.reshape(-1, width), result)
         return result
 
     return rows.exchange.add(sweeps.by_tiles(task, columns.exchange.fetch(block), rows.size))
