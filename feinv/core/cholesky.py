@@ -1,7 +1,6 @@
 """Sparse Cholesky factors by CHOLMOD on one rank, applied to whole tiles."""
 
 from dataclasses import dataclass
-from hashlib import blake2b
 
 import numba
 import numpy as np
@@ -32,25 +31,16 @@ class Analysis:
     parents: np.ndarray
 
 
-_recent: dict[tuple[int, bytes], Analysis] = {}
-"""The analyses of the last few patterns, since the matrices of one mesh share theirs."""
-
-
 def analyse(matrix: sparse.csr_array, pivots: int) -> Analysis:
     """For eliminating the first `pivots` rows of a symmetric matrix."""
     if not pivots:
         return Analysis(*np.zeros((3, 0), dtype=np.int64))
-    key = pivots, blake2b(matrix.indptr.tobytes() + matrix.indices.tobytes()).digest()
-    if (analysis := _recent.pop(key, None)) is None:
-        stay = (np.arange(matrix.shape[0]) >= pivots).astype(np.int32)
-        analysis = _analysis(matrix, camd.camd(_as_csc(matrix), constraints=stay)[:pivots])
-        is_costly = np.square(analysis.counts, dtype=float).mean() > _DISSECT_ABOVE
-        if is_costly and analysis.counts.sum() < 4 * MOST_ENTRIES:
-            dissected = _analysis(matrix, cholmod.metis(_as_csc(matrix[:pivots, :pivots])))
-            analysis = min(analysis, dissected, key=lambda choice: choice.counts.sum())
-    _recent[key] = analysis
-    if len(_recent) > 6:
-        del _recent[next(iter(_recent))]
+    stay = (np.arange(matrix.shape[0]) >= pivots).astype(np.int32)
+    analysis = _analysis(matrix, camd.camd(_as_csc(matrix), constraints=stay)[:pivots])
+    is_costly = np.square(analysis.counts, dtype=float).mean() > _DISSECT_ABOVE
+    if is_costly and analysis.counts.sum() < 4 * MOST_ENTRIES:
+        dissected = _analysis(matrix, cholmod.metis(_as_csc(matrix[:pivots, :pivots])))
+        return min(analysis, dissected, key=lambda choice: choice.counts.sum())
     return analysis
 
 
@@ -124,4 +114,4 @@ def _as_csc(symmetric: sparse.csr_array) -> sparse.csc_array:
     pattern = (
         array.astype(np.int32, copy=False) for array in (symmetric.indices, symmetric.indptr)
     )
-    return sparse.csc_array((symmetric.data, *pattern), symmetric.shape)
+    return sparse.csc_array((symmetric.data.astype(float, copy=False), *pattern), symmetric.shape)

@@ -54,7 +54,7 @@ def total(comm: MPI.Intracomm, values: Any) -> Any:
 
 def largest(comm: MPI.Intracomm, values: Any) -> float:
     """The largest entry on any rank; ranks may have none."""
-    return comm.allreduce(float(np.max(values, initial=-np.inf)), op=MPI.MAX)
+    return comm.allreduce(float(np.asarray(values, float).max(initial=-np.inf)), op=MPI.MAX)
 
 
 def smallest(comm: MPI.Intracomm, values: Any) -> float:

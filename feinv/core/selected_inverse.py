@@ -25,7 +25,7 @@ def inverse_diagonal(
     The sum is over `terms` (shift, weight), with B = A + shift M. A and M have one pattern, which
     holds that of TᵀT for the matrix T, `readout`. Collective.
     """
-    subdomain = Subdomain(a)
+    subdomain = Subdomain.of(a)
     if not subdomain.fits:
         return None
     stiffness, mass = subdomain.matrix, subdomain.localise(m)

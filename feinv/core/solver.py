@@ -57,7 +57,7 @@ def solver_for(matrix: Matrix, name: str) -> Solver:
 
     Any PETSc option for `name` hands the system to PETSc's own solvers, set up by those options.
     """
-    subdomain = Subdomain(matrix)
+    subdomain = Subdomain.of(matrix)
     if petsc.user_options(name):
         return PetscSolver(matrix, name, "cholesky" if subdomain.fits else "hypre")
     # The cost of a solve with the best other method, in products with the matrix.

@@ -1,11 +1,16 @@
 """Cuts a distributed symmetric matrix into the ranks' interiors and the interface between them."""
 
+import copy
+from hashlib import sha1
+
 import numpy as np
 from scipy import sparse
 
 from feinv.core import cholesky
 from feinv.core.matrix import Matrix, sum_of
-from feinv.core.parallel import anywhere, total
+from feinv.core.parallel import anywhere, largest, total
+
+_recent: dict[tuple[int, tuple[bytes, ...]], "Subdomain"] = {}
 
 
 class Subdomain:
@@ -20,8 +25,6 @@ class Subdomain:
 
     Attributes
     ----------
-    fits
-        Whether the factor is within the limits on every rank. If not, nothing else is set.
     pivots
         The number of interior rows.
     numbers
@@ -35,12 +38,13 @@ class Subdomain:
     """
 
     def __init__(self, matrix: Matrix) -> None:
-        self._layout = layout = matrix.rows
+        self._layout = layout = matrix.rows.bare()
         self.comm, start, stop = layout.comm, layout.owned.start, layout.owned.stop
-        self.fits = layout.counts.max() <= cholesky.MOST_ROWS
-        if not self.fits:
+        self._entries = np.inf
+        if layout.counts.max() > cholesky.MOST_ROWS:
             return
         rows = matrix.owned_rows().tocoo()
+        values, rows.data = rows.data, np.arange(rows.nnz, dtype=np.int32)
         coupled = np.union1d(rows.row[rows.col < start] + start, rows.col[rows.col >= stop])
         interface = np.unique(np.concatenate(self.comm.allgather(coupled)))
         ghosts = rows.col[(rows.col < start) | (rows.col >= stop)]
@@ -56,9 +60,37 @@ class Subdomain:
         self.analysis = cholesky.analyse(unordered, self.pivots)
         self.numbers[: self.pivots] = interior[self.analysis.order]
         self.places = self._places()
-        self.matrix = cholesky.reordered(unordered, self.analysis.order)
+        self._sources = cholesky.reordered(unordered, self.analysis.order)
+        self.matrix = self._filled(values)
         entries = self.analysis.counts.sum() + 2 * total(self.comm, len(self.shared) ** 2)
-        self.fits = not anywhere(self.comm, entries > cholesky.MOST_ENTRIES)
+        self._entries = largest(self.comm, entries)
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Subdomain":
+        """The same, but quick for a recent pattern; the matrices of one mesh share theirs."""
+        rows, comm = matrix.owned_rows(), matrix.rows.comm
+        key = tuple(comm.allgather(sha1(rows.indptr.tobytes() + rows.indices.tobytes()).digest()))
+        known = _recent.pop((id(comm), key), None)
+        if anywhere(comm, known is None) or known is None:
+            known = cls(matrix)
+        _recent[id(comm), key] = known
+        if len(_recent) > 3:
+            del _recent[next(iter(_recent))]
+        subdomain = copy.copy(known)
+        if known.fits:
+            subdomain.matrix = known._filled(rows.data)
+        return subdomain
+
+    @property
+    def fits(self) -> bool:
+        """Whether the factor is within the limits on every rank. If not, use nothing else."""
+        return self._entries <= cholesky.MOST_ENTRIES
+
+    def _filled(self, values: np.ndarray) -> sparse.csr_array:
+        """The local matrix, from the values of the owned rows."""
+        matrix = copy.copy(self._sources)
+        matrix.data = values[self._sources.data]
+        return matrix
 
     def _places(self) -> np.ndarray:
         start, stop = self._layout.owned.start, self._layout.owned.stop
