@@ -7,6 +7,7 @@ feinv's time. Their own stopping tests are off, since those end short of that co
 """
 
 import argparse
+import sys
 
 from harness import measure, table
 
@@ -19,10 +20,12 @@ arguments = parser.parse_args()
 rows = []
 for cells in arguments.cells:
     ours = measure("bounded_job.py", cells, "feinv", warm_up=None if rows else [32, "feinv"])
+    print(cells, "feinv", ours, file=sys.stderr)
     rows.append([f"{cells}²", "feinv", ours["total"], f"{ours['iterations']} steps", "", ""])
     target, seconds = ours["cost"] * (1 + 1e-6), arguments.patience * ours["total"]
     for method in arguments.others:
         other = measure("bounded_job.py", cells, method, target, seconds)
+        print(cells, method, other, file=sys.stderr)
         ratio = f"{'' if other['cost'] <= target else '> '}{other['total'] / ours['total']:.1f}"
         work, excess = f"{other['products']} products", other["cost"] / ours["cost"] - 1
         rows.append([f"{cells}²", method, other["total"], work, excess, ratio])
