@@ -63,8 +63,10 @@ summary = {
 summary["besov"]["share_of_zeros"] = np.mean(results["besov"].coefficients == 0)
 
 fields = {"truth": truth} | {name: result.value for name, result in results.items()}
-figure, axes = plt.subplots(1, 5, figsize=(18, 3.3), layout="constrained")
-axes[0].imshow(data.reshape(side, side).T, origin="lower", extent=(0, 1, 0, 1), vmin=0, vmax=1.1)
-axes[0].set_title("data")
-feinv.plot(**fields, ax=list(axes[1:]), limits=(0, 1.1))
+figure, axes = plt.subplot_mosaic("ad.;bce", figsize=(13, 7), layout="constrained")
+axes["d"].imshow(data.reshape(side, side).T, origin="lower", extent=(0, 1, 0, 1), vmin=0, vmax=1.1)
+axes["d"].set_title("data")
+titles = "truth", "Gaussian prior", "Besov prior", "total variation"
+panels = dict(zip(titles, fields.values(), strict=True))
+feinv.plot(**panels, ax=[axes[name] for name in "abce"], limits=(0, 1.1))
 common.finish(arguments, figure, summary, **fields)
