@@ -91,3 +91,15 @@ def test_adjoint(element):
 def test_bad_points_are_refused(points, cause):
     with pytest.raises(feinv.FeinvError, match=cause):
         feinv.PointValues(square(2), points)
+
+
+@pytest.mark.parametrize("element", [P1, P2])
+def test_a_field_is_never_asked_for_values_outside_the_mesh(element):
+    sensors = feinv.PointValues(square(7, element), [(0, 0), (1, 0), (1, 1)])
+    assert sensors(lambda x: np.sqrt(x[0]) + np.sqrt(1 - x[1])) == pytest.approx([1, 2, 1], 1e-7)
+
+
+def test_a_field_in_place_of_an_array_is_refused():
+    V = square(2)
+    with pytest.raises(feinv.FeinvError, match="got a field"):
+        feinv.PointValues(V, [(0.5, 0.5)]).adjoint(fem.Function(V))

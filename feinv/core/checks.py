@@ -16,9 +16,16 @@ def finite_array(name: str, value: Any) -> np.ndarray:
         raise InputError(f"{name} has masked entries; leave them out.")
     try:
         array = np.asarray(value)
+        if array.dtype == object and any(map(_is_field, array.flat)):
+            raise TypeError  # UFL's attempt to turn a field into a number never ends
         if not np.iscomplexobj(array):
             array = array.astype(float, order="C")
     except (TypeError, ValueError):
+        if _is_field(value):
+            raise InputError(
+                f"{name} must be made of numbers; got a field. "
+                "feinv.evaluate gives its values at points."
+            ) from None
         raise InputError(f"{name} must be made of numbers; got {_describe(value)}.") from None
     if np.iscomplexobj(array):
         raise InputError(f"{name} must be real; got complex numbers.")
@@ -66,6 +73,10 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     hint = f" Did you mean {close[0]!r}?" if close else ""
     listed = ", ".join(map(repr, choices))
     raise InputError(f"{name} must be one of {listed}; got {_describe(value)}.{hint}")
+
+
+def _is_field(value: Any) -> bool:
+    return hasattr(value, "ufl_shape") and not hasattr(value, "value")  # a Constant has a value
 
 
 def _describe(value: Any) -> str:

@@ -16,6 +16,10 @@ from scipy import sparse
 
 WIDEST = 32
 
+# glibc keeps freed memory for reuse only up to twice the largest block freed so far. Without this
+# untouched block, it returns each tile to the system and faults it in again, at 10 % of the time.
+np.empty(30 * 2**20, dtype=np.uint8)
+
 
 def zeros(rows: int, columns: int) -> np.ndarray:
     """An array that starts on a cache line; rows that straddle two are a third slower."""

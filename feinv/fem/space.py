@@ -89,7 +89,7 @@ class L2(Space):
     @cached_property
     def coordinates(self) -> np.ndarray:
         """The place of each owned unknown: (unknowns, gdim)."""
-        nodes = self.V.tabulate_dof_coordinates()[:, : self.mesh.geometry.dim]
+        nodes = self._within(self.V.tabulate_dof_coordinates())[:, : self.mesh.geometry.dim]
         return np.repeat(nodes, self.V.dofmap.index_map_bs, axis=0)[: self.local_size]
 
     @cached_property
@@ -169,7 +169,10 @@ class L2(Space):
         elif isinstance(value, ufl.core.expr.Expr):
             source = compile_expression(value, self.V)
         elif callable(value):
-            source = lambda x: _call_field(value, x, self.V.value_shape, name)  # noqa: E731
+
+            def source(x: np.ndarray) -> np.ndarray:
+                return _call_field(value, self._within(x.T).T, self.V.value_shape, name)
+
         else:
             raise InputError(
                 f"{name} must be a field: a Function, a number or a callable of x; "
@@ -179,6 +182,13 @@ class L2(Space):
         with together(self.comm, f"Evaluating {name}"):
             function.interpolate(source)
         return function.x.array[: self.local_size, None].copy()
+
+    def _within(self, points: np.ndarray) -> np.ndarray:
+        """Undo the rounding that puts a node just outside the mesh's box, where √x is NaN."""
+        nodes = self.mesh.geometry.x
+        if not len(nodes) or self.mesh.geometry.cmaps[0].degree > 1:
+            return points
+        return np.clip(points, nodes.min(axis=0), nodes.max(axis=0))
 
     def write(self, column: Block) -> fem.Function:
         function = fem.Function(self.V)
