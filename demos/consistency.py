@@ -54,7 +54,10 @@ feinv.plot(means=means, truth=truth, ax=axes[0, 0], title="50 replications, n = 
 data, post, means = experiment(truth, 1000, bridge(V), ALPHA)
 classical = [feinv.tikhonov(K, y, ALPHA).value for y in data]
 feinv.plot(truth=truth, mean=post.mean, Tikhonov=classical[0], ax=axes[0, 1], title="n = 1000")
-summary = {"squared_error": squared_error(means, truth), "tikhonov": squared_error(classical, truth)}
+summary = {
+    "squared_error": squared_error(means, truth),
+    "tikhonov": squared_error(classical, truth),
+}
 
 # Under a Brownian prior, K and Ω share the eigenfunctions sin(ω s), so β is known exactly.
 brownian, waves = feinv.KernelField(V, np.minimum), (np.arange(30) + 0.5) * np.pi

@@ -64,7 +64,10 @@ def instrumental_regression(
     """
     plain = scalar_space(V, "instrumental_regression", continuous=True)
     Z, comm = as_points(regressors, plain.mesh, "regressors"), plain.comm
-    G, W = same_everywhere(comm, "response", response), same_everywhere(comm, "instruments", instruments)
+    G, W = (
+        same_everywhere(comm, "response", response),
+        same_everywhere(comm, "instruments", instruments),
+    )
     W = W[:, None] if W.ndim == 1 else W
     if G.shape != (len(Z),) or W.ndim != 2 or len(W) != len(Z):
         raise InputError(
@@ -72,8 +75,12 @@ def instrumental_regression(
             f"instruments {len(Z)} rows; got shapes {G.shape} and {W.shape}."
         )
     for name, array in ("instrument", W), ("regressor", Z), ("response", G[:, None]):
-        if (flat := np.flatnonzero(np.ptp(array, axis=0) <= 1e-12 * np.abs(array).max(axis=0))).size:
-            raise InputError(f"The {name} in column {flat[0]} is constant, so it says nothing of φ.")
+        if (
+            flat := np.flatnonzero(np.ptp(array, axis=0) <= 1e-12 * np.abs(array).max(axis=0))
+        ).size:
+            raise InputError(
+                f"The {name} in column {flat[0]} is constant, so it says nothing of φ."
+            )
     if W.shape[1] < Z.shape[1]:
         raise InputError(f"{Z.shape[1]} regressors need as many instruments; got {W.shape[1]}.")
     _check_relevance(Z, W)
@@ -143,7 +150,9 @@ def _known(
     if plain.size * len(W) > _MOST_ENTRIES:
         raise InputError(f"With a density, nodes × observations must be at most {_MOST_ENTRIES:g}.")
     with together(plain.comm, "Evaluating density"):
-        values = checks.finite_array("density", density(plain.coordinates.T[..., None], W.T[:, None]))
+        values = checks.finite_array(
+            "density", density(plain.coordinates.T[..., None], W.T[:, None])
+        )
         joint = np.broadcast_to(values, (1, plain.local_size, len(W)))[0]
     volumes = plain.to_dual(plain.zeros() + 1)
     sums = plain.pair(volumes, joint)
