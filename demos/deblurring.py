@@ -41,8 +41,9 @@ figure, axes = plt.subplots(2, 2, figsize=(9, 7.5), layout="constrained")
 estimates = {"truth": truth, "posterior mean": post.mean, "Tikhonov": classical.value}
 feinv.plot(**estimates, ax=[axes[0, 0], *axes[1]], cmap="gray", limits=(0, 1))
 picture = image.reshape(cells, cells).T
-axes[0, 1].imshow(picture, "gray", vmin=0, vmax=1, origin="lower", extent=(0, 1, 0, 1))
-axes[0, 1].set_title("data")
+shown = axes[0, 1].imshow(picture, "gray", vmin=0, vmax=1, origin="lower", extent=(0, 1, 0, 1))
+axes[0, 1].set(title="data", xlabel="x", ylabel="y")
+figure.colorbar(shown, shrink=0.85)
 
 exact = feinv.evaluate(truth, pixels)
 summary = tuning.values | {

@@ -40,8 +40,10 @@ truth, rng = fem.Function(V), np.random.default_rng(0)
 truth.interpolate(bodies)
 prior = feinv.MaternField(V, std=0.15, length=0.8)
 
-readings, surface = survey(np.column_stack([np.linspace(-1, 5, 80), np.zeros(80)]), noise=0.01)
-_, borehole = survey(np.column_stack([np.full(30, 4.1), np.linspace(-2.2, 0, 30)]), noise=0.003)
+line = np.column_stack([np.linspace(-1, 5, 80), np.zeros(80)])
+well = np.column_stack([np.full(30, 4.1), np.linspace(-2.2, 0, 30)])
+readings, surface = survey(line, noise=0.01)
+_, borehole = survey(well, noise=0.003)
 alone, both = feinv.posterior(surface), feinv.posterior(feinv.stacked([surface, borehole]))
 
 figure, axes = plt.subplots(2, 3, figsize=(15, 5.5), layout="constrained")
@@ -50,6 +52,9 @@ feinv.plot(**means, ax=list(axes[0]), cmap="RdBu_r", limits=(-0.3, 0.3))
 feinv.plot(feinv.singular_system(surface.forward, 45, data=readings), ax=axes[1, 0])
 stds = {"std, from the surface": alone.std(), "std, with the borehole": both.std()}
 feinv.plot(**stds, ax=list(axes[1, 1:]), cmap="magma", limits=(0, 0.15))
+for column, stations in (1, line), (2, np.vstack([line, well])):
+    for ax in axes[:, column]:
+        ax.plot(*stations.T, "k.", markersize=3, clip_on=False)
 
 summary = {
     "true_mass": np.pi * (0.4 * 0.06 + 0.5 * 0.12),
