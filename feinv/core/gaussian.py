@@ -58,9 +58,14 @@ class Distribution(Prior, ABC):
         return squares / count, squares / count * np.sqrt(2 / count)
 
     @cached_property
+    def known_variance(self) -> Block | None:
+        """`exact_variance`, computed once."""
+        return self.exact_variance()
+
+    @cached_property
     def variance(self) -> tuple[Block, Block]:
         """The variance of each coefficient and its standard error, which is zero if exact."""
-        exact = self.exact_variance()
+        exact = self.known_variance
         return self.estimate_variance() if exact is None else (exact, self.space.zeros())
 
     @cached_property

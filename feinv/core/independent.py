@@ -38,11 +38,10 @@ class Independent(GaussianMeasure):
     def deviations(self, random: Random, draws: Sequence[int]) -> Block:
         return np.vstack([p.deviations(random.child(i), draws) for i, p in enumerate(self.parts)])
 
-    def estimate_variance(self) -> tuple[Block, Block]:
-        """Each part's own, which is exact where it can be."""
-        variances, errors = zip(*(part.variance for part in self.parts), strict=True)
+    def exact_variance(self) -> Block | None:
+        known = [v for part in self.parts if (v := part.known_variance) is not None]
         self.variance_accuracy = max(part.variance_accuracy for part in self.parts)
-        return np.vstack(variances), np.vstack(errors)
+        return np.vstack(known) if len(known) == len(self.parts) else None
 
     def plus_white(self, alpha: float) -> GaussianMeasure:
         return Independent([part.plus_white(alpha) for part in self.parts])

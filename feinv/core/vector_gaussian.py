@@ -56,7 +56,8 @@ class Gaussian(GaussianMeasure):
         moved = copy.copy(self)
         moved.space = Euclidean(self.space.size, space.comm)
         moved.centre = moved.space.read(self.mean, "mean")
-        vars(moved).pop("variance", None)
+        for cached in "variance", "known_variance":
+            vars(moved).pop(cached, None)
         return moved
 
     def covariance(self, block: Block) -> Block:

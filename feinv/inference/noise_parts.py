@@ -47,9 +47,9 @@ class Joined(Image):
             self.space, self.space, part.data, places[part.row], places[part.col]
         )
 
-    def estimate_variance(self) -> tuple[Block, Block]:
-        variance, error = self.source.variance
-        return self.operator.apply(variance), self.operator.apply(error)
+    def exact_variance(self) -> Block | None:
+        variance = self.source.known_variance
+        return None if variance is None else self.operator.apply(variance)
 
     def plus_white(self, alpha: float) -> GaussianMeasure:
         return Joined([part.plus_white(alpha) for part in self.source.parts])

@@ -25,6 +25,7 @@ from feinv.inference.family import PosteriorFamily, require_density
 from feinv.inference.noise_parts import widened
 from feinv.inference.problem import Problem
 from feinv.inference.rules import Choice
+from feinv.inference.sampled_variance import sampled_variance
 
 _MEAN_TOLERANCE = 1e-8
 _REPEAT_TOLERANCE = 1e-6
@@ -197,42 +198,53 @@ class Posterior(GaussianMeasure):
         return spread - self._gain(self.basis.forward.apply(spread), _MEAN_TOLERANCE)
 
     def deviations(self, random: Random, draws: Sequence[int]) -> Block:
-        basis = self.basis
-        x = basis.prior.deviations(random.child("prior"), draws)
-        noise = basis.noise.deviations(random.child("noise"), draws)
-        if not self._is_resolved:
-            return x - self._gain(basis.forward.apply(x) + noise, _DRAW_TOLERANCE)
-        seen = self.space.pair(basis.pulled, x) + basis.space.pair(basis.directions, noise)
-        return x - basis.gains @ seen
+        x, noise = self._unconditioned(random, draws)
+        if self._is_resolved:
+            return self._given_basis(x, noise)
+        return x - self._gain(self.basis.forward.apply(x) + noise, _DRAW_TOLERANCE)
 
     def exact_variance(self) -> Block | None:
-        before, error = self.basis.prior.variance
-        if not self._is_resolved or anywhere(self.space.comm, error):
+        before = self.basis.prior.known_variance
+        if not self._is_resolved or before is None:
             return None
         variance = before - row_squares(self.basis.gains)
-        is_lost = anywhere(self.space.comm, variance < self._least_variance)  # in cancellation
+        is_lost = anywhere(self.space.comm, variance < self._least_variance(before))
         return None if is_lost else variance
 
     def estimate_variance(self) -> tuple[Block, Block]:
-        from feinv.inference.sampled_variance import sampled_variance  # loads numba
-
+        if self._is_resolved and self.basis.prior.known_variance is None:
+            return super().estimate_variance()  # these draws need no forward solve
         return sampled_variance(self.basis, self._max_iterations)
 
-    @cached_property
-    def _least_variance(self) -> Block:
+    def _unconditioned(self, random: Random, draws: Sequence[int]) -> tuple[Block, Block]:
+        """Draws of the prior and of the noise."""
+        prior, noise = self.basis.prior, self.basis.noise
+        return prior.deviations(random.child("prior"), draws), noise.deviations(
+            random.child("noise"), draws
+        )
+
+    def _given_basis(self, x: Block, noise: Block) -> Block:
+        basis = self.basis
+        seen = self.space.pair(basis.pulled, x) + basis.space.pair(basis.directions, noise)
+        return x - basis.gains @ seen
+
+    def _least_variance(self, before: Block) -> Block:
         """Below this, the prior's variance less the explained one has too few digits."""
-        prior = self.basis.prior
-        return prior.variance[0] * prior.variance_accuracy / self._tolerance
+        return before * self.basis.prior.variance_accuracy / self._tolerance
 
     @cached_property
     def _is_resolved(self) -> bool:
         """Grow the basis until the variance is within tolerance, and say whether it got there."""
-        basis, comm = self.basis, self.space.comm
-        variance = basis.prior.variance[0] - row_squares(basis.gains)
+        basis, before = self.basis, self.basis.prior.known_variance
+        if before is None:  # a few draws give the size of the variance well enough
+            draws = self._unconditioned(Random("size"), range(WIDEST))
 
         def share(part: Block) -> float:
-            scale = np.maximum(variance, self._least_variance)
-            return largest(comm, part / np.where(scale > 0, scale, np.inf))
+            if before is None:
+                size = row_squares(self._given_basis(*draws)) / WIDEST
+            else:
+                size = np.maximum(before - row_squares(basis.gains), self._least_variance(before))
+            return largest(self.space.comm, part / np.where(size > 0, size, np.inf))
 
         with Progress("posterior variance") as progress:
             while basis.rank < basis.space.size:
@@ -243,7 +255,6 @@ class Posterior(GaussianMeasure):
                 if basis.is_full:
                     return False
                 basis.grow()
-                variance -= basis.latest
                 progress.advance(note=f"rank {basis.rank}")
         return True
 
@@ -311,7 +322,7 @@ class Sweep:
     def stds(self) -> list[Any]:
         """The standard deviation for each α."""
         sharpest = self.at(self.alphas.min())
-        if sharpest.exact_variance() is None:
+        if sharpest.known_variance is None:
             return [self.at(alpha).std() for alpha in self.alphas]
         explained = self._family.reduced(sharpest.basis, sharpest.alpha).explained(self.alphas)
         return self._fields(np.sqrt(np.maximum(self._prior.variance[0] - explained, 0)))

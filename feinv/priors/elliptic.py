@@ -185,6 +185,7 @@ class MaternField(_PencilField):
         variance, error = self.variance
         self._readout = self._readout.scaled(left=self._std / np.sqrt(variance))
         self.variance = self._std**2, self._std**2 * error / variance
+        self.known_variance = None if self.known_variance is None else self._std**2
 
 
 def _spaces(V: fem.FunctionSpace, user: str) -> tuple[L2, L2]:
