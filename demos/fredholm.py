@@ -40,7 +40,7 @@ noise = feinv.KernelField(V, lambda t, s: np.exp(-((t - s) ** 2)) / 1000)
 data = forward(truth)
 data.x.array[:] += noise.sample(seed=1)[0].x.array
 
-figure, axes = plt.subplots(3, 3, figsize=(13, 9), layout="constrained")
+figure, axes = plt.subplots(3, 3, figsize=(13, 8), layout="constrained")
 fields, summary = {"truth": truth, "data": data}, {}
 grid = np.linspace(0, 1, 201)
 for (name, prior), (top, middle, bottom) in zip(priors.items(), axes.T, strict=True):
@@ -54,4 +54,8 @@ for (name, prior), (top, middle, bottom) in zip(priors.items(), axes.T, strict=T
         "rms_error": np.sqrt(np.mean(errors**2)),
         "mean_std": feinv.evaluate(post.std(), grid).mean(),
     }
+for row in axes:  # one legend a row, clear of the curves
+    for ax in row:
+        ax.get_legend().remove()
+    row[-1].legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 common.finish(arguments, figure, summary, **fields)
