@@ -1,5 +1,6 @@
 """One implicit equation F(u, m) = 0 in UFL: its solution, and the derivative of that."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,7 @@ type Slot = tuple[L2, fem.Function]
 def weak_form(residual: Callable[..., Any], space: L2, call: str, **symbols: Any) -> ufl.Form:
     """The form that a user's `residual` makes of the symbols, among them the test function v."""
     with together(space.comm, f"Calling {call}"):
-        form = residual(*symbols.values())
+        form = _symbolically(residual, *symbols.values())
         if not isinstance(form, ufl.Form):
             raise InputError(
                 f"{call} must return a UFL form, such as (u - m) * v * dx; "
@@ -40,6 +41,30 @@ def weak_form(residual: Callable[..., Any], space: L2, call: str, **symbols: Any
                 f"Every term of {call} must hold the given test function v, and no trial function."
             )
     return form
+
+
+class _FieldAsNumber(BaseException):
+    """Not an `Exception`, since UFL would swallow that."""
+
+
+def _symbolically(residual: Callable[..., Any], *symbols: Any) -> Any:
+    """Asked for the float of a field, UFL warns and then recurses almost for ever."""
+    show = warnings.showwarning
+
+    def stop_or_show(message: Any, *args: Any, **options: Any) -> None:
+        if "Couldn't map" in str(message):
+            raise _FieldAsNumber
+        show(message, *args, **options)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", "Couldn't map")
+        warnings.showwarning = stop_or_show
+        try:
+            return residual(*symbols)
+        except _FieldAsNumber:
+            raise InputError(
+                "The residual uses a field as a number. Write ufl.exp for math.exp, and so on."
+            ) from None
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ _SLACK = 1e-8
 def as_points(points: Any, mesh: Mesh, name: str = "points") -> np.ndarray:
     """Users' points as an (m, gdim) array. A zero third column, as DOLFINx has it, is dropped."""
     array, gdim = same_everywhere(mesh.comm, name, points), mesh.geometry.dim
-    if gdim == 1 and array.ndim < 2:
-        array = array.reshape(-1, 1)
+    if array.shape == (gdim,) or (gdim == 1 and array.ndim < 2):
+        array = array.reshape(-1, gdim)
     if array.ndim != 2 or array.shape[1] < gdim or array[:, gdim:].any() or not len(array):
         raise InputError(f"{name} must have shape (m, {gdim}), with m ≥ 1; got {array.shape}.")
     return array[:, :gdim]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from feinv.core import checks
 from feinv.core.errors import InputError
@@ -73,11 +74,14 @@ def as_noise(space: Space, noise: Any) -> GaussianMeasure | NoiseModel:
         return noise
     if isinstance(noise, GaussianMeasure):
         noise = _moved(noise, space)
+        if isinstance(space, Product) and all(part == noise.space for part in space.parts):
+            noise = Independent([noise] * len(space.parts))  # such as a field at several times
         space.require(noise.space, "The noise must be on the space of the data")
         if not noise.is_centred:
             raise InputError("The noise must have zero mean; subtract its mean from the data.")
         return noise
-    array = same_everywhere(space.comm, "noise", noise)
+    given = noise.toarray() if sparse.issparse(noise) else noise
+    array = same_everywhere(space.comm, "noise", given)
     if array.ndim == 0:
         return White(space, checks.positive("noise", array))
     if not isinstance(space, Euclidean):
@@ -89,6 +93,8 @@ def as_noise(space: Space, noise: Any) -> GaussianMeasure | NoiseModel:
         )
     if array.ndim == 1 and array.min() <= 0:
         raise InputError(f"noise must be positive; entry {array.argmin()} is {array.min():g}.")
+    if not array.any():
+        raise InputError("noise must be positive; its covariance matrix is zero.")
     return Gaussian(array**2 if array.ndim == 1 else array, comm=space.comm)
 
 

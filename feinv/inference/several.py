@@ -56,7 +56,8 @@ def pooled(forwards: Any, data: Iterable[Any], noise: Any, prior: Prior | None =
     noise
         As in `Problem`, for all observations; or a list with one noise for each.
     """
-    if not isinstance(data, Iterable) or not isinstance(forwards, Map | Iterable):
+    is_field = callable(data)  # a Function passes for an Iterable
+    if is_field or not isinstance(data, Iterable) or not isinstance(forwards, Map | Iterable):
         raise InputError("pooled needs a list of models and a list of data, one for each.")
     models: list[Any] = [forwards] if isinstance(forwards, Map) else list(forwards)
     if not models or not all(isinstance(model, Operator) for model in models):

@@ -1,0 +1,56 @@
+"""Features used together, and in forms that a newcomer would guess."""
+
+import math
+
+import numpy as np
+import pytest
+import ufl
+from scipy import sparse
+from support import function, interval, nodal, square
+
+import feinv
+
+
+def read_thrice(noise):
+    V = interval(10)
+    prior = feinv.KernelField(V, lambda t, s: 1.0)
+    return feinv.Problem(feinv.PointValues(V, [0.2, 0.5, 0.7]), [1, 2, 3], noise, prior)
+
+
+def test_a_covariance_may_be_sparse():
+    post = feinv.posterior(read_thrice(sparse.diags_array([1.0, 2.0, 3.0])))
+    assert nodal(post.mean)[1] == pytest.approx(3 / (1 + 1 + 1 / 2 + 1 / 3))
+
+
+def test_a_zero_covariance_is_refused_like_any_zero_noise():
+    with pytest.raises(feinv.InputError, match="noise must be positive"):
+        read_thrice(np.zeros((3, 3)))
+
+
+def test_one_noise_field_serves_each_of_several_times():
+    # Constants stay constant, so these are two readings of one number, each of variance 4 + 1.
+    V = interval(10)
+    prior, noise = (feinv.KernelField(V, lambda t, s, c=c: c) for c in (1.0, 4.0))
+    heat = feinv.Heat(V, [0.1, 0.2], boundary="neumann")
+    problem = feinv.Problem(heat, [3.0, 4.0], noise, prior)
+    post = feinv.posterior(problem, alpha=1.0)
+    assert nodal(post.mean)[1] == pytest.approx(1.0)
+    assert nodal(post.std())[1] == pytest.approx(np.sqrt(5 / 7), rel=1e-3)
+    assert nodal(feinv.map_estimate(problem, alpha=1.0).value)[1] == pytest.approx(1.0, rel=1e-5)
+
+
+def test_one_point_needs_no_list_around_it():
+    u = function(square(2), lambda x: x[0] + 2 * x[1])
+    assert feinv.evaluate(u, (0.5, 0.2)) == pytest.approx([0.9])
+
+
+def test_pooling_one_bare_field_is_refused():
+    V = interval(4)
+    with pytest.raises(feinv.InputError, match="list of data"):
+        feinv.pooled(feinv.Heat(V, 0.1), function(V, lambda x: x[0]), 0.1)
+
+
+def test_a_residual_that_takes_a_field_for_a_number_is_refused():
+    V = interval(4)
+    with pytest.raises(feinv.InputError, match=r"ufl\.exp"):
+        feinv.PDE(lambda u, m, v: (u - math.exp(m)) * v * ufl.dx, V, V)
