@@ -10,6 +10,7 @@ dependencies:
   - libblas=*=*openblas  # the default BLAS is five times slower on dense work
   - h5py=*=mpi_mpich_*
   - arviz
+  - beautifulsoup4
   - filelock
   - jinja2
   - lazy-loader
@@ -17,17 +18,20 @@ dependencies:
   - meshio
   - numba
   - pandas
+  - psutil
   - pydantic
   - pywavelets
-  - scikit-sparse
+  - scikit-sparse>=0.5
   - scipy
   - threadpoolctl
   - tqdm
   # Development
   - hypothesis
+  - mkdocs<2
+  - mkdocs-material
+  - mkdocstrings-python
   - mypy
   - pytest
-  - pytest-xdist
   - ruff
   - pip
   - setuptools
