@@ -2,6 +2,7 @@
 
 import math
 
+import dense
 import numpy as np
 import pytest
 import ufl
@@ -54,3 +55,23 @@ def test_a_residual_that_takes_a_field_for_a_number_is_refused():
     V = interval(4)
     with pytest.raises(feinv.InputError, match=r"ufl\.exp"):
         feinv.PDE(lambda u, m, v: (u - math.exp(m)) * v * ufl.dx, V, V)
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize(("cells", "grading", "power"), [(200, 2, 3), (40, 4, 2)])
+@pytest.mark.parametrize("bounds", [None, (0, None)])
+def test_the_map_is_right_under_a_smooth_prior_on_tiny_cells(cells, grading, power, bounds):
+    x, points = np.linspace(0, 1, cells + 1) ** grading, np.linspace(0.05, 0.95, 12)
+    data = 2 + np.cos(5 * points)
+    mass, stiffness = dense.matrices(x, 0.01)
+    covariance = inverse = np.linalg.inv(stiffness + mass)
+    for _ in range(power - 1):
+        covariance = inverse @ mass @ covariance
+    K = dense.sensors(x, points)
+    mean = covariance @ K.T @ np.linalg.solve(K @ covariance @ K.T + 0.02**2 * np.eye(12), data)
+
+    V = interval(cells, grading=grading)
+    prior = feinv.EllipticField(V, 0.01, 1, power, "neumann")
+    problem = feinv.Problem(feinv.PointValues(V, points), data, 0.02, prior)
+    found = feinv.evaluate(feinv.map_estimate(problem, bounds).value, x)
+    assert found == pytest.approx(mean, rel=1e-5)

@@ -14,6 +14,7 @@ from feinv.core.layout import Block, Layout
 from feinv.core.matrix import Matrix
 from feinv.core.operator import Action, Operator
 from feinv.core.parallel import anywhere, largest, total
+from feinv.core.random import Random
 from feinv.core.solver import solver_for
 from feinv.core.space import Space
 from feinv.inference.image import identity_columns
@@ -29,6 +30,7 @@ type Solve = Callable[[Block, float], Block]
 type Extras = Sequence[tuple[Curvature, Weights]]
 
 _MOST_STEPS = 1000
+_MOST_STIFFNESS = 1e11
 
 
 class Quadratic:
@@ -43,6 +45,18 @@ class Quadratic:
     @cached_property
     def dense(self) -> np.ndarray:
         return self.space.gather(self.apply(identity_columns(self.space, range(self.space.size))))
+
+    @cached_property
+    def is_stiff(self) -> bool:
+        """Whether rounding the entries of `dense` would swamp the prior's softest directions.
+
+        That happens to smooth fields on small cells. The measure is Σ Pᵢᵢ Cᵢᵢ, from a few probes.
+        """
+        if self.covariance is None:
+            return False
+        sizes = np.sqrt(np.abs(self.dense.diagonal()))[self.space.owned, None]
+        probes = sizes * Random("stiffness").normal(self.space.keys, range(8))
+        return bool(self.space.dots(probes, self.covariance(probes)).mean() > _MOST_STIFFNESS)
 
     @cached_property
     def rows(self) -> sparse.csr_array:
@@ -67,7 +81,7 @@ def hessian_for(
     else:
         most = 300 if prior.covariance and 2 * m < n else 1200
     curvature = Curvature(jacobian, False, prior.covariance)
-    if n <= most and n * m <= 2e8:
+    if n <= most and n * m <= 2e8 and not prior.is_stiff:
         return DenseHessian(prior, curvature, noise)
     # Under other terms a model is too dear to solve twice, and so has to be exact.
     data = curvature.approximate(noise, is_reused=is_linear and not others) if noise else None
