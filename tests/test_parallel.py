@@ -3,15 +3,17 @@
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from petsc4py import PETSc
-from support import WORLD, cube, launch, nodal, square
+from support import P1, P2, WORLD, cube, launch, nodal, square
 
 import feinv
-from feinv.core import cholesky, solver
+from feinv.core import cholesky, multigrid, solver
+from feinv.core.random import Random
 
 START = """
 import feinv
@@ -86,14 +88,39 @@ def test_petscs_direct_solver_agrees(options):
     assert nodal(solve(square(8)).mean)[1] == pytest.approx(expected, abs=1e-8)
 
 
+def without_a_factor(monkeypatch, kind):
+    """Leaves this solver as the cheapest."""
+    monkeypatch.setattr(cholesky, "MOST_ENTRIES", 0)
+    monkeypatch.setattr(solver, "_MULTIGRID_COST", 1000 if kind == "PolynomialSolver" else 0)
+    if kind == "PetscSolver":
+        monkeypatch.setattr(solver, "coarsening", lambda _: [])
+
+
 @pytest.mark.ranks(3)
-@pytest.mark.parametrize("kind", ["PolynomialSolver", "PetscSolver"])
+@pytest.mark.parametrize("element", [P1, P2])
+def test_multigrid_meets_each_tolerance_on_a_graded_mesh_with_a_jump(monkeypatch, element):
+    V = square(48 // element[1], element)
+    V.mesh.geometry.x[:] **= 1.5
+    field = feinv.EllipticField(V, lambda x: 1 + 99 * (x[0] > 0.5), 1, boundary="dirichlet")
+    matrix, space = field._pencil.stiffness, field.space
+    monkeypatch.setattr(cholesky, "MOST_ENTRIES", 5000)
+    monkeypatch.setattr(solver, "_MULTIGRID_COST", 0)
+    monkeypatch.setattr(multigrid, "_COARSEST", 100)
+    chosen = solver.solver_for(matrix, "prior")
+    assert isinstance(chosen, solver.MultigridSolver)
+    x = Random("x").normal(space.keys, range(3))
+    b = matrix.apply(x)
+    for tolerance in 1e-2, 1e-6, 1e-10:
+        error = chosen.run(partial(chosen.invert, tolerance=tolerance), b) - x
+        assert (space.dots(matrix.apply(error), error) < tolerance**2 * space.dots(b, x)).all()
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("kind", ["PolynomialSolver", "MultigridSolver", "PetscSolver"])
 def test_where_no_factor_fits_the_answers_stay(monkeypatch, kind):
     direct = solve(cube(4))
     mean, std = nodal(direct.mean)[1], nodal(direct.std())[1]
-    monkeypatch.setattr(cholesky, "MOST_ENTRIES", 0)
-    if kind == "PetscSolver":
-        monkeypatch.setattr(solver, "_MULTIGRID_COST", 0)
+    without_a_factor(monkeypatch, kind)
     assert type(solver.solver_for(direct.space.mass, "mass")).__name__ == kind
     post = solve(cube(4))
     assert nodal(post.mean)[1] == pytest.approx(mean, abs=1e-7)

@@ -11,17 +11,25 @@ from scipy.linalg.blas import daxpy
 from feinv.core.errors import ConvergenceError
 
 type Function = Callable[[np.ndarray], np.ndarray]
+type Step = Callable[[np.ndarray, float], np.ndarray]
+"""Returns Z x as a new array, to the given relative error."""
 
 _MOST_TERMS = 2**16
 
 
 @dataclass(frozen=True)
 class Series:
-    """Several functions on one interval, with a row of `coefficients` each."""
+    """Several functions on one interval, with a row of `coefficients` each.
+
+    `tails` bounds the relative error of leaving out each term with all later ones, and `tolerance`
+    that of the whole series.
+    """
 
     low: float
     high: float
     coefficients: np.ndarray
+    tails: np.ndarray
+    tolerance: float
 
     @classmethod
     def fit(cls, functions: Sequence[Function], low: float, high: float, tolerance: float) -> Self:
@@ -32,54 +40,62 @@ class Series:
             values = np.array([f(low + (high - low) * (nodes + 1) / 2) for f in functions])
             coefficients = dct(values) / count
             coefficients[:, 0] /= 2
-            tails = np.cumsum(np.abs(coefficients[:, ::-1]), axis=1)
-            needed = tails > tolerance * np.abs(values).max(axis=1, keepdims=True)
-            terms = max(1, needed.any(axis=0).sum())
+            tails = np.cumsum(np.abs(coefficients[:, ::-1]), axis=1)[:, ::-1]
+            sizes = np.abs(values).max(axis=1, keepdims=True)
+            tails = (tails / np.where(sizes > 0, sizes, 1)).max(axis=0)
+            terms = max(1, int(np.count_nonzero(tails > tolerance)))
             if terms <= count // 2:
-                return cls(low, high, coefficients[:, :terms])
+                return cls(low, high, coefficients[:, :terms], tails[:terms], tolerance)
             count *= 2
         raise ConvergenceError(f"No Chebyshev series of {_MOST_TERMS} terms is accurate enough.")
 
     def __len__(self) -> int:
         return self.coefficients.shape[1]
 
-    def spread(self, step: Function, x: np.ndarray) -> np.ndarray:
-        """fᵢ(Z) x for each function, along a new first axis. `step` returns a new array Z x."""
+    def terms(self, tolerance: float) -> int:
+        """How many of them a looser tolerance needs."""
+        return max(1, int(np.count_nonzero(self.tails > tolerance)))
+
+    def spread(self, step: Step, x: np.ndarray) -> np.ndarray:
+        """fᵢ(Z) x for each function, along a new first axis."""
         results = np.multiply(self.coefficients[:, 0, None, None], x, order="C")
         before, current = None, x
-        for weights in self.coefficients.T[1:]:
-            following = self._doubled(step, current)
+        for term, weights in enumerate(self.coefficients.T[1:], 1):
+            following = self._doubled(step, current, term)
             if before is None:
                 following /= 2
             else:
                 following -= before
             before, current = current, following
             for result, weight in zip(results, weights, strict=True):
-                _add_multiple(result, weight, current)
+                add_multiple(result, weight, current)
         return results
 
-    def collect(self, step: Function, xs: np.ndarray) -> np.ndarray:
+    def collect(self, step: Step, xs: np.ndarray) -> np.ndarray:
         """Σ fᵢ(Z) xs[i], by Clenshaw's recurrence."""
         before, current = np.zeros(xs.shape[1:]), np.tensordot(self.coefficients[:, -1], xs, 1)
         for term in range(len(self) - 2, -1, -1):
-            following = self._doubled(step, current)
+            following = self._doubled(step, current, term + 1)
             if term == 0:
                 following /= 2
             following -= before
             for x, weight in zip(xs, self.coefficients[:, term], strict=True):
-                _add_multiple(following, weight, x)
+                add_multiple(following, weight, x)
             before, current = current, following
         return current
 
-    def _doubled(self, step: Function, x: np.ndarray) -> np.ndarray:
-        """Twice Z x, with the interval mapped to [−1, 1]."""
-        result = np.ascontiguousarray(step(x))
+    def _doubled(self, step: Step, x: np.ndarray, term: int) -> np.ndarray:
+        """Twice Z x, with the interval mapped to [−1, 1].
+
+        An error here reaches only this term and the later ones, so late steps may be rough.
+        """
+        result = np.ascontiguousarray(step(x, self.tolerance / self.tails[term] / len(self)))
         result *= 4 / (self.high - self.low)
-        _add_multiple(result, -2 * (self.high + self.low) / (self.high - self.low), x)
+        add_multiple(result, -2 * (self.high + self.low) / (self.high - self.low), x)
         return result
 
 
-def _add_multiple(target: np.ndarray, factor: float, x: np.ndarray) -> None:
+def add_multiple(target: np.ndarray, factor: float, x: np.ndarray) -> None:
     """target += factor * x, without NumPy's temporary array; `target` is C-ordered."""
     if target.size:
         daxpy(x.ravel(), target.ravel(), a=factor)

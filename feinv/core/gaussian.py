@@ -49,7 +49,7 @@ class Distribution(Prior, ABC):
 
     def estimate_variance(self) -> tuple[Block, Block]:
         """An unbiased estimate of the variance, and its standard error."""
-        count = int(np.ceil(0.5 / STD_ERROR**2))
+        count = WIDEST * int(np.ceil(0.5 / STD_ERROR**2 / WIDEST))
         squares = self.space.zeros()
         with Progress("standard deviation", count) as progress:
             for draws in batches(count):

@@ -9,39 +9,57 @@ from feinv.core.layout import Block, Exchange
 from feinv.core.matrix import Matrix, compact
 
 
-class BalancedSeries:
-    """f(B), where B = D^−½ A D^−½ is a symmetric matrix scaled to a unit diagonal.
+class Balanced:
+    """B = D^−½ A D^−½: a symmetric matrix scaled to a unit diagonal, for repeated products.
 
-    Each term is one pass over memory and one exchange with the neighbours; nothing is reduced.
+    It acts on *padded* tiles, which have room for the other ranks' rows that this rank needs. A
+    product is one pass over memory and one exchange with the neighbours; nothing is reduced.
 
     Attributes
     ----------
     scale
         D^½.
+    own
+        This rank's rows of a padded tile.
     """
 
+    def __init__(self, matrix: Matrix) -> None:
+        self.scale, rows = np.sqrt(matrix.diagonal), matrix.owned_rows()
+        numbers, columns = compact(rows.indices, matrix.rows)
+        self._exchange = Exchange(matrix.rows, numbers)
+        self.own = self._exchange.own
+        values = rows.data / np.repeat(self.scale, np.diff(rows.indptr))
+        values /= self._exchange.fetch(self.scale)[columns, 0]
+        self._rows = sparse.csr_array((values, columns, rows.indptr), (rows.shape[0], len(numbers)))
+
+    def padded(self, columns: int) -> np.ndarray:
+        return sweeps.zeros(self._rows.shape[1], columns)
+
+    def combine(self, x: np.ndarray, y: Block, out: np.ndarray, *weights: float) -> None:
+        """Set `out` to the weighted sum of B x, x, y and itself; x and `out` are padded."""
+        self._exchange.complete(x)
+        sweeps.combine(self._rows, x, (x[self.own], y, out[self.own]), weights)
+
+
+class BalancedSeries:
+    """f(B), for the `Balanced` form B of a matrix."""
+
     def __init__(self, matrix: Matrix, series: Series) -> None:
-        layout, width = matrix.rows, series.high - series.low
-        self.scale = np.sqrt(matrix.diagonal)
-        shift = Matrix.from_diagonal(layout, -2 * (series.high + series.low) / width)
-        rows = (matrix.scaled(4 / width / self.scale, 1 / self.scale) + shift).owned_rows()
-        numbers, columns = compact(rows.indices, layout)
-        self._doubled = sparse.csr_array(
-            (rows.data, columns, rows.indptr), (rows.shape[0], len(numbers))
-        )
-        self._exchange, self._coefficients = Exchange(layout, numbers), series.coefficients[0]
+        self._matrix, self._series = Balanced(matrix), series
+        self.scale = self._matrix.scale
 
-    def apply(self, block: Block) -> Block:
-        return sweeps.by_tiles(self._clenshaw, block, len(block))
+    def apply(self, block: Block, tolerance: float = 0.0) -> Block:
+        """With only so many terms as the relative `tolerance` needs."""
+        terms = self._series.terms(tolerance)
+        return sweeps.by_tiles(lambda tile: self._clenshaw(tile, terms), block, len(block))
 
-    def _clenshaw(self, tile: np.ndarray) -> np.ndarray:
-        own = self._exchange.own
-        before, current = (sweeps.zeros(self._doubled.shape[1], tile.shape[1]) for _ in range(2))
-        for term in range(len(self._coefficients) - 1, -1, -1):
-            self._exchange.complete(current)
-            factor = 1.0 if term else 0.5
-            sweeps.recur(
-                self._doubled, factor, current, self._coefficients[term], tile, before[own]
-            )
+    def _clenshaw(self, tile: np.ndarray, terms: int) -> np.ndarray:
+        matrix, series, coefficients = self._matrix, self._series, self._series.coefficients[0]
+        before, current = matrix.padded(tile.shape[1]), matrix.padded(tile.shape[1])
+        np.multiply(coefficients[terms - 1], tile, out=current[matrix.own])
+        for term in range(terms - 2, -1, -1):
+            slope = (4 if term else 2) / (series.high - series.low)
+            shift = -slope * (series.high + series.low) / 2
+            matrix.combine(current, tile, before, slope, shift, coefficients[term], -1)
             before, current = current, before
-        return current[own]
+        return current[matrix.own]

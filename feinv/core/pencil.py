@@ -86,7 +86,7 @@ class Resolvent:
         count = len(series.coefficients)
 
         def task(x: np.ndarray) -> np.ndarray:
-            return series.spread(self._step, self.solver.invert(x)).reshape(-1, x.shape[1])
+            return series.spread(self._step, self._end(series, x)).reshape(-1, x.shape[1])
 
         return self.solver.run(task, self.pencil.free * dual, outputs=count)
 
@@ -96,12 +96,15 @@ class Resolvent:
 
         def task(x: np.ndarray) -> np.ndarray:
             parts = x.reshape(count, len(x) // count, x.shape[1])
-            return self.solver.invert(series.collect(self._transposed_step, parts))
+            return self._end(series, series.collect(self._transposed_step, parts))
 
         return self.solver.run(task, np.tile(self.pencil.free, (count, 1)) * duals, inputs=count)
 
-    def _step(self, x: np.ndarray) -> np.ndarray:
-        return self.solver.invert(self._mass(x))
+    def _end(self, series: Series, x: np.ndarray) -> np.ndarray:
+        return self.solver.invert(x, series.tolerance / len(series))
 
-    def _transposed_step(self, x: np.ndarray) -> np.ndarray:
-        return self._mass(self.solver.invert(sweeps.copy(x)))
+    def _step(self, x: np.ndarray, tolerance: float) -> np.ndarray:
+        return self.solver.invert(self._mass(x), tolerance)
+
+    def _transposed_step(self, x: np.ndarray, tolerance: float) -> np.ndarray:
+        return self._mass(self.solver.invert(sweeps.copy(x), tolerance))

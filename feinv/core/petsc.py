@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from petsc4py import PETSc
+from scipy import sparse
 
 from feinv.core import checks
 from feinv.core.errors import ConvergenceError, FeinvError, InputError
@@ -89,6 +91,13 @@ def assembled(matrix: Matrix) -> PETSc.Mat:
     sizes = [(layout.local_size, layout.size) for layout in (matrix.rows, matrix.columns)]
     csr = rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data
     return PETSc.Mat().createAIJ(sizes, csr=csr, comm=matrix.rows.comm)
+
+
+def copied(matrix: PETSc.Mat, rows: Layout, columns: Layout) -> Matrix:
+    """The inverse of `assembled`."""
+    starts, j, values = matrix.getValuesCSR()
+    starts = np.pad(starts, (rows.owned.start, rows.size - rows.owned.stop), "edge")
+    return Matrix(rows, columns, sparse.csr_array((values, j, starts), (rows.size, columns.size)))
 
 
 class Shell:

@@ -10,7 +10,7 @@ from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
 from feinv.core.pencil import Pencil, Resolvent
 from feinv.core.selected_inverse import inverse_diagonal
-from feinv.core.solver import Solver, solver_for
+from feinv.core.solver import EXACT, Solver, solver_for
 
 _SERIES_TOLERANCE = 1e-9
 
@@ -22,17 +22,19 @@ class Powers:
         self._pencil = pencil
         self._fractions: dict[float, Series] = {}
 
-    def inverse(self, power: float, dual: Block) -> Block:
-        """Λ^−power M⁻¹ times a dual block, for a positive power."""
+    def inverse(self, power: float, dual: Block, tolerance: float = EXACT) -> Block:
+        """Λ^−power M⁻¹ times a dual block, for a positive power, to a relative `tolerance`."""
         whole, fraction = divmod(power, 1)
         if fraction:
             block = self._resolvent.spread(self._series(fraction), dual)
-            return self.inverse(whole, self._pencil.mass.apply(block)) if whole else block
+            if not whole:
+                return block
+            dual = self._pencil.mass.apply(block)
 
         def task(x: np.ndarray) -> np.ndarray:
             for _ in range(int(whole) - 1):
-                x = self._mass(self._solver.invert(x))
-            return self._solver.invert(x)
+                x = self._mass(self._solver.invert(x, tolerance))
+            return self._solver.invert(x, tolerance)
 
         return self._solver.run(task, self._pencil.free * dual)
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from mpi4py import MPI
@@ -9,19 +10,25 @@ from petsc4py import PETSc
 from scipy import sparse
 
 from feinv.core import petsc, sweeps
-from feinv.core.chebyshev import Series
+from feinv.core.chebyshev import Series, add_multiple
 from feinv.core.cholesky import Cholesky, analyse, reordered
 from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
 from feinv.core.matrix_function import BalancedSeries
+from feinv.core.multigrid import Cycle, coarsening
 from feinv.core.parallel import together, total
 from feinv.core.random import Random, scramble
 from feinv.core.subdomain import Subdomain
 
 type Task = Callable[[np.ndarray], np.ndarray]
 
-_MULTIGRID_COST = 600
-"""Of a solve, in products with a tile: multigrid treats the tile's columns one by one."""
+EXACT = 1e-10
+"""The relative error of an iterative solve, unless its caller can do with less."""
+
+# The costs of solves are counted in products of the matrix with a tile.
+_MULTIGRID_COST = 120
+_CYCLE_COST = 10
+_PETSC_COST = 600
 _LEAST_POLYNOMIAL_COST = 30
 
 
@@ -36,8 +43,11 @@ class Solver(ABC):
         return self.run(self.invert, block)
 
     @abstractmethod
-    def invert(self, array: np.ndarray) -> np.ndarray:
-        """A⁻¹ times a dual array in the solver's arrangement, which it may overwrite."""
+    def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
+        """A⁻¹ times a dual array in the solver's arrangement, which it may overwrite.
+
+        The result may have the relative error `tolerance`.
+        """
 
     @abstractmethod
     def multiplier(self, matrix: Matrix) -> Task:
@@ -60,16 +70,17 @@ def solver_for(matrix: Matrix, name: str) -> Solver:
     subdomain = Subdomain.of(matrix)
     if petsc.user_options(name):
         return PetscSolver(matrix, name, "cholesky" if subdomain.fits else "hypre")
-    # The cost of a solve with the best other method, in products with the matrix.
     cost = _MULTIGRID_COST
     if subdomain.fits:
         factor, entries = total(
             matrix.rows.comm, [subdomain.analysis.counts.sum(), subdomain.matrix.nnz]
         )
         cost = 2 * factor // max(entries, 1)
-    if cost > _LEAST_POLYNOMIAL_COST and (series := _inverse_series(matrix, cost)):
-        return PolynomialSolver(matrix, series)
-    return DirectSolver(subdomain) if subdomain.fits else PetscSolver(matrix, name, "hypre")
+    if cost > _LEAST_POLYNOMIAL_COST and (polynomial := PolynomialSolver.within(matrix, cost)):
+        return polynomial
+    if subdomain.fits:
+        return DirectSolver(subdomain)
+    return MultigridSolver.within(matrix, name, _PETSC_COST) or PetscSolver(matrix, name, "hypre")
 
 
 class DirectSolver(Solver):
@@ -96,7 +107,7 @@ class DirectSolver(Solver):
             self._interface = Cholesky(reordered(schur, order), len(order))
             self._shared = np.argsort(order)[shared]
 
-    def invert(self, array: np.ndarray) -> np.ndarray:
+    def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
         subdomain = self._subdomain
         self._interior.forward(array)
         if subdomain.interface_size:
@@ -134,7 +145,8 @@ class _Iterative(Solver):
         return matrix.apply
 
     def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:
-        return task(block.copy())
+        rows = len(block) // inputs * outputs
+        return sweeps.by_tiles(lambda tile: task(sweeps.copy(tile)), block, rows)
 
 
 class PolynomialSolver(_Iterative):
@@ -143,9 +155,59 @@ class PolynomialSolver(_Iterative):
     def __init__(self, matrix: Matrix, inverse: Series) -> None:
         self._inverse = BalancedSeries(matrix, inverse)
 
-    def invert(self, array: np.ndarray) -> np.ndarray:
+    @classmethod
+    def within(cls, matrix: Matrix, cost: int) -> Self | None:
+        """The solver, unless a solve would cost more."""
+        if not (ends := _spectrum(matrix, None, cost)):
+            return None
+        series = Series.fit([np.reciprocal], 0.9 * ends[0], 1.03 * ends[1], EXACT / 1000)
+        return cls(matrix, series) if series.terms(EXACT) <= cost else None
+
+    def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
         array /= self._inverse.scale
-        return np.divide(self._inverse.apply(array), self._inverse.scale, out=array)
+        return np.divide(self._inverse.apply(array, tolerance), self._inverse.scale, out=array)
+
+
+class MultigridSolver(_Iterative):
+    """Chebyshev's iteration on V-cycles. Unlike conjugate gradients it needs no reductions.
+
+    `lowest` bounds the eigenvalues of the cycle times the matrix from below.
+    """
+
+    def __init__(self, cycle: Cycle, lowest: float) -> None:
+        self._cycle, self._lowest = cycle, lowest
+
+    @classmethod
+    def within(cls, matrix: Matrix, name: str, cost: int) -> Self | None:
+        """The solver, unless the matrix does not coarsen or a solve would cost more."""
+        if not (levels := coarsening(matrix)):
+            return None
+        interpolations, coarser = zip(*levels, strict=True)
+        below = solver_for(coarser[-1], name).solve
+        for finer, interpolation in [*zip([matrix, *coarser], interpolations, strict=False)][::-1]:
+            cycle = Cycle(finer, interpolation, below)
+            below = cycle.on_block
+        ends = _spectrum(matrix, below, cost // _CYCLE_COST)
+        return cls(cycle, 0.9 * ends[0]) if ends else None
+
+    def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
+        matrix, lowest = self._cycle.matrix, self._lowest
+        middle, ratio = (1 + lowest) / 2, (1 + lowest) / (1 - lowest)
+        residual, change = matrix.padded(array.shape[1]), matrix.padded(array.shape[1])
+        np.divide(array, matrix.scale, out=residual[matrix.own])
+        array[:] = 0
+        before, gain = 1.0, ratio  # after the next step the error is at most 1/gain
+        momentum, weight = 0.0, 1 / middle
+        while True:
+            change *= momentum
+            add_multiple(change, weight, self._cycle.apply(residual))
+            array += change[matrix.own]
+            if gain * tolerance >= 1:
+                return np.divide(array, matrix.scale, out=array)
+            matrix.combine(change, array, residual, -1, 0, 0, 1)
+            following = 2 * ratio * gain - before
+            momentum, weight = before / following, 2 * ratio * gain / following / middle
+            before, gain = gain, following
 
 
 class PetscSolver(_Iterative):
@@ -157,7 +219,7 @@ class PetscSolver(_Iterative):
         ksp.pc.setFactorSolverType("mumps")
         petsc.apply_options(ksp, name)
 
-    def invert(self, array: np.ndarray) -> np.ndarray:
+    def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
         solution, right = self._ksp.getOperators()[0].createVecs()
         with petsc.destroying(solution, right), petsc.translated_errors(self._name):
             for column in array.T:
@@ -179,22 +241,20 @@ def _conjugate_gradients(matrix: Matrix, preconditioner: str, rtol: float, steps
     return ksp
 
 
-def _inverse_series(matrix: Matrix, most_terms: int) -> Series | None:
-    """The series of 1/x on the spectrum of the balanced matrix, if it is that short.
+def _spectrum(matrix: Matrix, inverse: Task | None, steps: int) -> tuple[float, float] | None:
+    """The extreme eigenvalues of a near inverse, by default the diagonal's, times the matrix.
 
-    A trial solve by conjugate gradients shows the ends of the spectrum.
+    A trial solve by conjugate gradients shows them, if it converges in so many steps.
     """
-    ksp = _conjugate_gradients(matrix, "jacobi", 1e-8, most_terms)
+    ksp = _conjugate_gradients(matrix, "python" if inverse else "jacobi", 1e-8, steps)
     operator = ksp.getOperators()[0]
     solution, right = operator.createVecs()
     with petsc.destroying(ksp, operator, solution, right):
+        if inverse:
+            ksp.pc.setPythonContext(petsc.Shell(inverse))
         ksp.setNormType(PETSc.KSP.NormType.NATURAL)
         ksp.setComputeSingularValues(True)
         noise = Random("spectrum").normal(scramble(matrix.rows.indices.astype(np.uint64)), [0])
         right.array[:] = (noise * np.sqrt(np.abs(matrix.diagonal)))[:, 0]
         ksp.solve(right, solution)
-        if ksp.getConvergedReason() <= 0:
-            return None
-        high, low = ksp.computeExtremeSingularValues()
-    series = Series.fit([np.reciprocal], 0.9 * low, 1.03 * high, tolerance=1e-10)
-    return series if len(series) <= most_terms else None
+        return ksp.computeExtremeSingularValues()[::-1] if ksp.getConvergedReason() > 0 else None

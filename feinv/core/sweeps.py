@@ -52,11 +52,10 @@ def add_transposed(matrix: sparse.csr_array, tile: np.ndarray, out: np.ndarray) 
     return out
 
 
-def recur(
-    matrix: sparse.csr_array, a: float, x: np.ndarray, b: float, y: np.ndarray, out: np.ndarray
-) -> None:
-    """out = a matrix @ x + b y − out, the step of a three-term recurrence."""
-    _recur(matrix.indptr, matrix.indices, matrix.data, a, x, b, y, out, (0,) * x.shape[1])
+def combine(matrix: sparse.csr_array, tile: np.ndarray, terms: Any, weights: Any) -> None:
+    """For three `terms` (u, v, out), set out to the weighted sum of matrix @ tile, u, v and out."""
+    weights = tuple(map(float, weights))
+    _combine(matrix.indptr, matrix.indices, matrix.data, tile, terms, weights, (0,) * tile.shape[1])
 
 
 def by_tiles(task: Callable[[np.ndarray], np.ndarray], array: np.ndarray, rows: int) -> np.ndarray:
@@ -101,17 +100,20 @@ def _scatter(
 
 
 @numba.njit(cache=True)
-def _recur(
-    starts: Any, columns: Any, values: Any, a: float, x: Any, b: float, y: Any, out: Any, lanes: Any
+def _combine(
+    starts: Any, columns: Any, values: Any, x: Any, terms: Any, weights: Any, lanes: Any
 ) -> None:
     total = numba.carray(_registers(lanes), (1, len(lanes)))
-    zero = np.zeros((1, len(lanes)))
+    zero, (u, v, out) = np.zeros((1, len(lanes))), terms
     for row in range(len(starts) - 1):
         _copy_row(total, 0, zero, 0, lanes)
-        _add_row(total, 0, y, row, lanes, b)
-        _add_row(total, 0, out, row, lanes, -1.0)
+        _add_row(total, 0, u, row, lanes, weights[1])
+        if weights[2]:
+            _add_row(total, 0, v, row, lanes, weights[2])
+        if weights[3]:
+            _add_row(total, 0, out, row, lanes, weights[3])
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            _add_row(total, 0, x, columns[entry], lanes, a * values[entry])
+            _add_row(total, 0, x, columns[entry], lanes, weights[0] * values[entry])
         _copy_row(out, row, total, 0, lanes)
 
 

@@ -127,7 +127,7 @@ def _propagator(
     """The resolvent in which the series for these times are shortest, and those series."""
     last = times.max()
     if last == 0:  # the projection alone
-        return Resolvent(pencil, 0.0), Series(0.0, 1.0, np.ones((len(times), 1)))
+        return Resolvent(pencil, 0.0), Series.fit([np.ones_like] * len(times), 0, 1, tolerance)
     decays = [_decay(time, steps) for time in times]
     choices = [last / min(steps or 1, 64), *(last / 2 ** np.arange(2, 9, 0.5))]
     tau = min(choices, key=lambda tau: len(Resolvent.fit(decays, tau, 0, 1, tolerance)))

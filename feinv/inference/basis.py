@@ -18,7 +18,7 @@ _FIRST_BLOCK = 16
 _NARROW_BLOCK = 4
 _BLUR = 1e-12
 _MOST_COLUMNS = 4096
-_MOST_BYTES = 4e9
+_MOST_BYTES = 8e9
 """The basis stops at so many columns, or at so much memory over all ranks."""
 
 

@@ -58,7 +58,7 @@ def posterior(
         The largest relative error of the pointwise variance.
     max_rank
         A limit on the Krylov basis; past it the variance is estimated from draws. By default the
-        basis may take 4,096 columns or 4 GB.
+        basis may take 4,096 columns or 8 GB.
     max_iterations
         A limit on the Krylov steps for the mean.
     start

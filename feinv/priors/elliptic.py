@@ -23,6 +23,7 @@ _ROBIN = 1 / 1.42
 """Times √(γδ), the Robin coefficient that keeps the variance near a flat boundary most even."""
 
 _HIGHEST_POWER = 20
+_DRAW_TOLERANCE = 1e-5
 
 
 class _PencilField(GaussianMeasure):
@@ -72,7 +73,7 @@ class _PencilField(GaussianMeasure):
 
     def deviations(self, random: Random, draws: Sequence[int]) -> Block:
         noise = self._inner.white_noise(random, draws)
-        return self._readout.apply(self._powers.inverse(self.power / 2, noise))
+        return self._readout.apply(self._powers.inverse(self.power / 2, noise, _DRAW_TOLERANCE))
 
     def exact_variance(self) -> Block | None:
         if (variance := self._powers.variance(self.power, self._readout)) is None:

@@ -63,7 +63,7 @@ class Root(Operator):
 
     def _remainder_root(self, block: Block) -> Block:
         assert self._series is not None
-        return self._series.spread(self._remainder, self._is_open * block)[0]
+        return self._series.spread(lambda x, _: self._remainder(x), self._is_open * block)[0]
 
     def _fit(self, error: float) -> Series:
         """Lanczos bounds the spectrum, which compression can push a little below zero."""
