@@ -14,6 +14,11 @@ from feinv.core.random import Random
 ROOT = Path(__file__).parents[1]
 WORLD = MPI.COMM_WORLD
 P1, P2, DG0 = ("Lagrange", 1), ("Lagrange", 2), ("DG", 0)
+# With more ranks than cores, a waiting rank must sleep so that the others can work.
+POLITE = {
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "100",
+}
 
 
 def interval(cells, element=P1, ends=(0.0, 1.0), grading=1.0, comm=WORLD):
@@ -63,7 +68,7 @@ def launch(ranks, *arguments, timeout=300, cwd=ROOT, **environment):
     """Run Python with these arguments under mpiexec."""
     command = ["mpiexec", "-n", str(ranks), sys.executable, *map(str, arguments)]
     # mpiexec ends its ranks at its own limit; killing it from outside would leave them running.
-    variables = {**os.environ, "MPIEXEC_TIMEOUT": str(timeout), **environment}
+    variables = {**os.environ, "MPIEXEC_TIMEOUT": str(timeout), **POLITE, **environment}
     return subprocess.run(
         command, capture_output=True, text=True, cwd=cwd, env=variables, stdin=subprocess.DEVNULL
     )

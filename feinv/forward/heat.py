@@ -70,9 +70,8 @@ class Heat(Operator):
         steps = None if steps is None else checks.whole_number("steps", steps)
         tolerance = max(checks.positive("tolerance", tolerance), 1e-13)
 
-        plain = (
-            space if space.weight == 1 else scalar_space(space.V, "Heat")
-        )  # weights are no physics
+        # Weights are no physics.
+        plain = space if space.weight == 1 else scalar_space(space.V, "Heat")
         is_robin = boundary == "robin"
         pencil = elliptic_pencil(
             plain,
@@ -85,7 +84,7 @@ class Heat(Operator):
         self._mass, self._count = plain.mass, times.size
         times = times.ravel()
         self._groups = [
-            (group, *_propagator(pencil, times[group], steps, tolerance))
+            (group, *_propagator(pencil, times[group], steps, tolerance, space.mesh.topology.dim))
             for group in _similar(times)
         ]
 
@@ -122,15 +121,16 @@ def _decay(time: float, steps: int | None) -> Function:
 
 
 def _propagator(
-    pencil: Pencil, times: np.ndarray, steps: int | None, tolerance: float
+    pencil: Pencil, times: np.ndarray, steps: int | None, tolerance: float, dimension: int
 ) -> tuple[Resolvent, Series]:
-    """The resolvent in which the series for these times are shortest, and those series."""
+    """The resolvent in which the series for these times are cheapest, and those series."""
     last = times.max()
     if last == 0:  # the projection alone
         return Resolvent(pencil, 0.0), Series.fit([np.ones_like] * len(times), 0, 1, tolerance)
     decays = [_decay(time, steps) for time in times]
     choices = [last / min(steps or 1, 64), *(last / 2 ** np.arange(2, 9, 0.5))]
-    tau = min(choices, key=lambda tau: len(Resolvent.fit(decays, tau, 0, 1, tolerance)))
+    growth = 0.3 if dimension == 3 else 0  # solves in 3D iterate, and for longer if τ is larger
+    tau = min(choices, key=lambda t: t**growth * len(Resolvent.fit(decays, t, 0, 1, tolerance)))
     resolvent = Resolvent(pencil, tau)
 
     # If even the slowest mode decays a lot, accuracy must be measured against that mode.
