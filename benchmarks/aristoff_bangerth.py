@@ -4,7 +4,10 @@
 FOLDER holds z_hat.txt and posterior_mean.csv. Seconds are CPU time, summed over the ranks, with
 the MAP and warm-up. Random-walk Metropolis and pCN get as many of them as the default sampler.
 
-./run python benchmarks/aristoff_bangerth.py FOLDER [--draws 300] [--methods hmc pcn walk]
+The data hardly tell a large θ from a huge one, so the average of θ is too skewed to have a usable
+standard error. The average of E(θₖ | the other θ) has the same mean and no such tail.
+
+./run python benchmarks/aristoff_bangerth.py FOLDER [--draws 1200] [--methods hmc pcn walk]
 """
 
 import argparse
@@ -12,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from aristoff_bangerth_tails import MEAN, NOISE, STD, conditional_means
 from arviz_stats.base import array_stats
 from dolfinx import fem, mesh
 from harness import table
@@ -20,7 +24,7 @@ from ufl import dx, grad, inner
 
 import feinv
 
-CHAINS, NOISE, MEAN, STD = 4, 0.05, 4.0, 2.0
+CHAINS = 4
 CENTRES = [((i + 0.5) / 8, (j + 0.5) / 8) for j in range(8) for i in range(8)]
 SENSORS = [(i / 14, j / 14) for i in range(1, 14) for j in range(1, 14)]
 METHODS = ["hmc", "pcn", "walk"]
@@ -29,7 +33,7 @@ MISCOPIED = 8
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path)
-parser.add_argument("--draws", type=int, default=300)
+parser.add_argument("--draws", type=int, default=1200)
 parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
 parser.add_argument("--seconds", type=float, default=100.0, help="for the others, without hmc")
 arguments = parser.parse_args()
@@ -104,14 +108,14 @@ def steps_within(seconds):
     return int(seconds / one_solve / CHAINS / 1.5)
 
 
-def compare_means(theta):
-    errors = np.hypot(array_stats.mcse(theta, 0, 1), published[:, 2] / 2)
-    misses = theta.mean(axis=(0, 1)) - published[:, 1]
+def compare_means(name, values):
+    """A row on how far the chains' averages are from the published means, in Monte Carlo errors."""
+    errors = np.hypot(array_stats.mcse(values, 0, 1), published[:, 2] / 2)
+    misses = values.mean(axis=(0, 1)) - published[:, 1]
     scores = {k: misses[k] / errors[k] for k in range(64) if k != MISCOPIED}
     far = {k: round(float(score), 1) for k, score in scores.items() if abs(score) >= 3}
-    print(f"{len(scores) - len(far)} of {len(scores)} means are within 3 Monte Carlo errors of the")
-    print(f"published ones; the median distance is {np.median(np.abs([*scores.values()])):.2f}.")
-    print(f"The others, by index: {far}")
+    within, distance = f"{len(scores) - len(far)} of {len(scores)}", np.abs([*scores.values()])
+    return [name, within, np.median(distance), np.median(errors / published[:, 1]), str(far)]
 
 
 rows, seconds = [], arguments.seconds
@@ -119,7 +123,12 @@ if "hmc" in arguments.methods:
     row, logs = timed("hmc (default)", ours, arguments.draws, "hmc")
     rows, seconds = [row], row[2]
     if world.rank == 0:
-        compare_means(np.exp(logs))
+        theta = np.exp(logs)
+        smoothed = np.apply_along_axis(conditional_means, 2, theta, data)
+        table(
+            ["Average of", "within 3 errors", "median distance", "median relative error", "others"],
+            [compare_means("θ", theta), compare_means("E(θₖ given the rest)", smoothed)],
+        )
 if "pcn" in arguments.methods:
     rows.append(timed("pcn", ours, steps_within(seconds), "pcn", start=0.0)[0])
 if "walk" in arguments.methods:

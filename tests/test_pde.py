@@ -251,7 +251,19 @@ def test_the_aristoff_bangerth_vectors(measured):
     model = sensors @ feinv.PDE(
         lambda u, a, v: (a * inner(grad(u), grad(v)) - 10 * v) * dx, V, M, ZERO
     )
+    model = model @ feinv.Pointwise(M, np.exp, np.exp)
+    data = np.loadtxt(folder / "z_hat.txt").ravel()
+    problem = feinv.Problem(model, data, 0.05, feinv.WhiteField(M, 2 / 8, mean=4))
     for case in range(5):
-        theta = np.loadtxt(folder / f"input.{case}.txt").ravel()
-        z = model(lambda x, theta=theta: theta[(8 * x[0]).astype(int) + 8 * (8 * x[1]).astype(int)])
-        assert z == pytest.approx(np.loadtxt(folder / f"output.{case}.z.txt").ravel(), rel=1e-8)
+        logs = np.log(np.loadtxt(folder / f"input.{case}.txt")).reshape(8, 8)
+        field = function(M, lambda x, logs=logs: logs[*(8 * x[1::-1]).astype(int)])
+        z, log_likelihood, log_prior = (
+            np.loadtxt(folder / f"output.{case}.{name}.txt").ravel()
+            for name in ("z", "loglikelihood", "logprior")
+        )
+        assert model(field) == pytest.approx(z, rel=1e-8)
+        at = feinv.map_estimate(problem, bounds=(field, field))
+        assert -at.misfit == pytest.approx(log_likelihood[0], rel=1e-8)
+        # Theirs is a density in θ, not in ln θ, and is scaled to be 1 at θ = 1.
+        ours = at.misfit - at.cost - logs.sum() + 64 * 4**2 / (2 * 2**2)
+        assert ours == pytest.approx(log_prior[0], rel=1e-8, abs=1e-10)

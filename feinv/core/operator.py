@@ -18,6 +18,9 @@ type Action = Callable[[Block], Block]
 class Map(ABC):
     """A differentiable map from `domain` to `codomain`. All methods are collective."""
 
+    is_high_rank = False
+    """A hint for optimisers: the data inform thousands of directions, and products are cheap."""
+
     def __init__(self, domain: Space, codomain: Space) -> None:
         self.domain, self.codomain = domain, codomain
 
@@ -115,7 +118,7 @@ class Diagonal(Linear):
 class _Chain(Map):
     def __init__(self, outer: Map, inner: Map) -> None:
         super().__init__(inner.domain, outer.codomain)
-        self.outer, self.inner = outer, inner
+        self.outer, self.inner, self.is_high_rank = outer, inner, outer.is_high_rank
 
     def apply(self, block: Block) -> Block:
         return self.outer.apply(self.inner.apply(block))

@@ -37,7 +37,6 @@ class Radon(Linear):
     """
 
     is_high_rank = True
-    """The data inform thousands of directions, and products are cheap: a hint for optimisers."""
 
     def __init__(self, V: fem.FunctionSpace, starts: Any, ends: Any) -> None:
         space = scalar_space(V, "Radon")

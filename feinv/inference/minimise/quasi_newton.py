@@ -35,15 +35,13 @@ _DATA_SHARE = 0.02
 
 
 def suits(objective: Objective, goal: Goal) -> bool:
-    """Whether the cost is smooth and large, and the last model says that it `is_high_rank`.
+    """Whether the cost is smooth and large, and the model says that it `is_high_rank`.
 
     For a linear model and many digits, Newton's method is as fast, and surer of its error.
     """
     forward = objective.forward
-    while hasattr(forward, "outer"):
-        forward = forward.outer
     return (
-        getattr(forward, "is_high_rank", False)
+        forward.is_high_rank
         and min(forward.codomain.size, objective.space.size) > FEW_ROWS
         and isinstance(objective.fit, GaussianLikelihood)
         and not (objective.norms or objective.limits)
