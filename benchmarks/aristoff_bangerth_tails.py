@@ -27,7 +27,9 @@ _STIFFNESS = _square_stiffness()
 _ROOT = np.real(linalg.sqrtm(_STIFFNESS))
 _GRID = np.arange(33 * 33).reshape(33, 33)
 _FREE = _GRID[1:-1, 1:-1].ravel()
-_NODES = np.array([_GRID[i : i + 5, j : j + 5].ravel() for j, i in 4 * np.argwhere(np.ones((8, 8)))])
+_NODES = np.array(
+    [_GRID[i : i + 5, j : j + 5].ravel() for j, i in 4 * np.argwhere(np.ones((8, 8)))]
+)
 _BLOCKS = _NODES[:, :, None], _NODES[:, None, :]
 _SENSORS = np.kron(*[_hats(np.arange(1, 14) / 14)] * 2)
 

@@ -1,9 +1,11 @@
 """Bounded backward heat: `map_estimate` beside TAO and L-BFGS-B on the same operators.
 
-./run python benchmarks/bounded.py [CELLS ...] [--patience 30] [--others blmvm bnls lbfgsb]
+./run python benchmarks/bounded.py [CELLS ...] [--patience 12] [--others blmvm bnls lbfgsb]
 
-The others stop once their cost is within 1e-6 of feinv's, relatively, or after --patience times
-feinv's time. Their own stopping tests are off, since those end short of that cost.
+bnls is TAO's Newton method under bounds and blmvm its quasi-Newton method, each with its default
+settings; TAO's default type, lmvm, ignores bounds. The others stop once their cost is within 1e-6
+of feinv's, relatively, or after --patience times feinv's time. Their own stopping tests are off,
+since those end short of that cost.
 """
 
 import argparse
@@ -12,8 +14,8 @@ import sys
 from harness import measure, table
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("cells", type=int, nargs="*", default=[32, 64, 128, 256])
-parser.add_argument("--patience", type=float, default=30)
+parser.add_argument("cells", type=int, nargs="*", default=[128, 256])
+parser.add_argument("--patience", type=float, default=12)
 parser.add_argument("--others", nargs="*", default=["blmvm", "bnls", "lbfgsb"])
 arguments = parser.parse_args()
 

@@ -1,6 +1,6 @@
 """Backward heat with 0 ≤ x ≤ 0.8, by one method: CELLS METHOD [TARGET SECONDS].
 
-METHOD is feinv, lbfgsb, or a type of TAO. The others get feinv's forward model and precision, and
+METHOD is feinv, lbfgsb, or a type of TAO. The others get feinv's forward model and precision,
 keep their default methods, and run until their cost is below TARGET or for at most SECONDS.
 """
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from petsc4py import PETSc
 from scipy import linalg, optimize
-from support import DG0, P2, WORLD, interval, launch, nodal
+from support import DG0, P2, WORLD, interval, launch, nodal, square
 
 import feinv
 from feinv.core.joint import parametrise
@@ -77,6 +77,17 @@ def test_most_unknowns_on_a_bound(cells, count):
     assert best.cost == pytest.approx(expected.cost, rel=1e-8)
     assert (nodal(best.on_bound)[1] == expected.active_mask).all()
     assert not best.is_strong_mode
+
+
+@pytest.mark.ranks(3)
+def test_steps_under_bounds_do_not_grow_with_the_mesh():
+    steps = []
+    for cells in 24, 64:
+        V = square(cells)
+        sensors = feinv.PointValues(V, np.random.default_rng(0).random((40, 2)))
+        problem = feinv.Problem(sensors, sensors(truth), NOISE, feinv.MaternField(V, 1, 0.3))
+        steps.append(feinv.map_estimate(problem, (0, 0.7)).iterations)
+    assert steps[1] <= steps[0] + 3
 
 
 @given(lower=st.floats(-1, 1), width=st.floats(0.01, 2))

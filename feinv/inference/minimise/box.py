@@ -10,8 +10,8 @@ from petsc4py import PETSc
 from feinv.core import petsc
 from feinv.core.errors import InputError
 from feinv.core.layout import Block
-from feinv.core.operator import Action
 from feinv.core.parallel import anywhere
+from feinv.inference.minimise.contact import Contact
 from feinv.inference.minimise.model import Goal, Model, OnStep, Step
 
 _BOUNDED = "bnls", "bntr", "bntl", "tron"
@@ -19,6 +19,8 @@ _BOUNDED = "bnls", "bntr", "bntl", "tron"
 
 _ROUGH, _FINE = 0.05, 1e-5
 _PATIENCE = 10
+_FAIR_GAIN = 0.02
+"""Of the fall that Newton's method promises, were there no further bounds."""
 
 
 def newton_step(model: Model, goal: Goal) -> Step:
@@ -30,11 +32,13 @@ def newton_step(model: Model, goal: Goal) -> Step:
 
 
 def minimise_in_box(model: Model, goal: Goal, on_step: OnStep) -> Step:
-    """TAO's steps, with local relaxation between them, while they make headway.
+    """Projected Newton steps, while they make headway.
 
+    Under a smooth prior, TAO's step is taken only where that of `Contact` gains too little.
     The error is measured here, since TAO's own reasons for stopping prove nothing.
     """
-    problem, sweep = BoxProblem(model), model.hessian.sweep()
+    problem, contact = BoxProblem(model), model.hessian.contact()
+    is_steered = bool(petsc.user_options("map"))
     step, errors, fall = model.hessian.space.zeros(), [], 0.0
     with _newton_method(problem, model) as (tao, x):
         most = min(goal.max_iterations, tao.getMaximumIterations())
@@ -49,12 +53,20 @@ def minimise_in_box(model: Model, goal: Goal, on_step: OnStep) -> Step:
                 or problem.has_failed
             ):
                 break
-            x.array[:] = (step / problem.scale)[:, 0]
-            tao.solve(x)
-            petsc.refuse_unused_options("map")
-            step = problem.unscaled(x)
-            if sweep:
-                step = _relaxed(problem, model, step, *sweep)
+            end, is_fair = step, False
+            if contact and not is_steered:
+                end, is_fair = problem.pressed(step, contact)
+            if not is_fair:
+                x.array[:] = (step / problem.scale)[:, 0]
+                tao.solve(x)
+                petsc.refuse_unused_options("map")
+                own = (
+                    problem.relaxed(problem.unscaled(x), contact)
+                    if contact
+                    else problem.unscaled(x)
+                )
+                end = own if end is step else min(end, own, key=lambda d: problem.change(d)[0])
+            step = end
             fall = cost - model.smooth - problem.change(step)[0]
             problem.has_failed |= not fall > 0
             on_step(step)
@@ -98,23 +110,6 @@ def _newton_method(problem: "BoxProblem", model: Model) -> Iterator[tuple[PETSc.
         yield tao, x
 
 
-def _relaxed(
-    problem: "BoxProblem", model: Model, step: Block, apply: Action, ceiling: Block
-) -> Block:
-    """The step after a few accelerated projected-gradient sweeps on a stand-in for the model.
-
-    Under a smooth prior a Newton step frees only one layer of nodes. These sweeps need no solve,
-    and move the edge of the active set by several, which saves two steps in three.
-    """
-    (before, gradient), room = problem.change(step), model.box.less(step)
-    change = ahead = np.zeros_like(step)
-    for sweep in range(int(np.clip(np.sqrt(model.hessian.space.size) / 2, 10, 150))):
-        last, change = change, room.clip(ahead - (gradient + apply(ahead)) / ceiling)
-        ahead = change + sweep / (sweep + 3) * (change - last)
-    relaxed = model.box.reached(step, change)
-    return relaxed if problem.change(relaxed)[0] < before else step
-
-
 class BoxProblem:
     """TAO's callbacks, matrix and preconditioner, in units that give the Hessian a unit diagonal.
 
@@ -151,6 +146,19 @@ class BoxProblem:
             if error > wanted:
                 break
         return error if is_settled else max(error, fall)
+
+    def pressed(self, step: Block, contact: Contact) -> tuple[Block, bool]:
+        """The end of the Newton step that `error` has found, and whether it gains enough."""
+        (before, gradient), (free, newton) = self.change(step), self._newton
+        end = contact.pressed(step - newton, self._model.box, free)
+        end = self.relaxed(end, contact)
+        promise = self._space.dots(gradient, newton)[0] / 2
+        return end, before - self.change(end)[0] > _FAIR_GAIN * promise
+
+    def relaxed(self, step: Block, contact: Contact) -> Block:
+        (before, gradient), box = self.change(step), self._model.box
+        end = box.reached(step, contact.relaxation(gradient, box.less(step)))
+        return end if self.change(end)[0] < before else step
 
     def unscaled(self, x: PETSc.Vec) -> Block:
         box, scaled, last = self._model.box, x.array_r[:, None], self._last[0]

@@ -18,11 +18,8 @@ from feinv.core.random import Random
 from feinv.core.solver import solver_for
 from feinv.core.space import Space
 from feinv.inference.image import identity_columns
-from feinv.inference.minimise.curvature import (
-    Approximation,
-    Curvature,
-    Weights,
-)
+from feinv.inference.minimise.contact import Contact
+from feinv.inference.minimise.curvature import Approximation, Curvature, Weights
 
 type Solve = Callable[[Block, float], Block]
 """Takes a right-hand side, and the share of the solution's energy that may be missed."""
@@ -105,8 +102,8 @@ class Hessian(ABC):
     def solver(self, free: Block, extras: Extras = ()) -> Solve:
         """Solves with the extra terms added, for the unknowns where `free`; the rest are zero."""
 
-    def sweep(self) -> tuple[Action, Block] | None:
-        """A cheap stand-in for H and a diagonal above it, where local relaxation is of use."""
+    def contact(self) -> Contact | None:
+        """Help with bounds, where the unknowns are many and the prior couples them."""
         return None
 
 
@@ -171,12 +168,9 @@ class SparseHessian(Hessian):
         return self._diagonal(rows) + row_squares(factor) + remainder
 
     def solver(self, free: Block, extras: Extras = ()) -> Solve:
-        if extras or self._last is None or anywhere(self.space.comm, free != self._last[0]):
-            self._last = None  # so that two factors are never held
-            self._last = free, self._preconditioner(free, extras)
-        precondition = self._last[1]
         if extras:
-            self._last = None
+            self._last = None  # so that two factors are never held
+        precondition = self._preconditioner(free, extras) if extras else self._kept(free)
 
         def apply(block: Block) -> Block:
             added = (term.product(weights, block) for term, weights in extras)
@@ -184,20 +178,21 @@ class SparseHessian(Hessian):
 
         return lambda block, missed: _descend(self.space, apply, precondition, free * block, missed)
 
-    def sweep(self) -> tuple[Action, Block] | None:
-        rows, factor, remainder = self._parts(())
-        if not anywhere(self.space.comm, np.diff(rows.indptr) > 1):
+    def _kept(self, free: Block) -> Action:
+        """The preconditioner without extra terms, which lasts while the free unknowns stay."""
+        if self._last is None or anywhere(self.space.comm, free != self._last[0]):
+            self._last = None
+            self._last = free, self._preconditioner(free, ())
+        return self._last[1]
+
+    def contact(self) -> Contact | None:
+        space, (rows, factor, remainder) = self.space, self._parts(())
+        if not anywhere(space.comm, np.diff(rows.indptr) > 1):
             return None
         entries = (2 * rows).tocoo()  # lumping the mass has made the prior too soft on fine scales
-        places = entries.row + self.space.owned.start, entries.col
-        matrix = Matrix.from_entries(self.space, self.space, entries.data, *places)
-        sums = total(self.space.comm, np.abs(factor).sum(axis=0))[:, None]
-        ceiling = 2 * abs(rows).sum(axis=1)[:, None] + np.abs(factor) @ sums + remainder
-
-        def apply(block: Block) -> Block:
-            return matrix.apply(block) + factor @ self.space.pair(factor, block) + remainder * block
-
-        return apply, np.where(ceiling > 0, ceiling, np.inf)
+        places = entries.row + space.owned.start, entries.col
+        matrix = Matrix.from_entries(space, space, entries.data, *places)
+        return Contact(space, matrix + Matrix.from_diagonal(space, remainder), factor, self._kept)
 
     def _preconditioner(self, free: Block, extras: Extras) -> Action:
         covariance, data = self.prior.covariance, self._data
