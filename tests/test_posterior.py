@@ -210,3 +210,14 @@ def test_bad_data_and_noise_are_refused(data, noise, cause):
 def test_a_solver_that_stops_short_raises():
     with pytest.raises(feinv.ConvergenceError, match="not converged after 2 iterations"):
         feinv.posterior(plate(8), max_rank=0, max_iterations=2)
+
+
+@pytest.mark.ranks(3)
+def test_repeated_readings_are_met_within_their_noise_or_refused():
+    V = interval(50)
+    sensors = feinv.PointValues(V, np.repeat(np.linspace(0.1, 0.9, 8), 2))
+    data, prior = sensors(lambda x: np.sin(4 * x[0])), feinv.MaternField(V, 1, 0.3)
+    draw = feinv.posterior(feinv.Problem(sensors, data, 1e-7, prior)).sample(seed=0)[0]
+    assert sensors(draw) == pytest.approx(data, abs=3e-7)
+    with pytest.raises(feinv.InputError, match="too small for double precision"):
+        feinv.posterior(feinv.Problem(sensors, data, 1e-11, prior))

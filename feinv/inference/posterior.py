@@ -6,7 +6,6 @@ from itertools import batched
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy.special import chdtri
 
 from feinv.core import checks
 from feinv.core.errors import ConvergenceError, InputError
@@ -14,7 +13,7 @@ from feinv.core.gaussian import GaussianMeasure, row_squares
 from feinv.core.layout import Block
 from feinv.core.operator import Map, Operator
 from feinv.core.parallel import anywhere, largest
-from feinv.core.progress import Progress, log
+from feinv.core.progress import Progress
 from feinv.core.random import Random
 from feinv.core.space import same_everywhere
 from feinv.core.sweeps import WIDEST
@@ -23,6 +22,7 @@ from feinv.inference.alpha import linear_parts, requested
 from feinv.inference.basis import KrylovBasis
 from feinv.inference.family import PosteriorFamily, require_density
 from feinv.inference.noise_parts import widened
+from feinv.inference.plausibility import check_misfit, check_precision
 from feinv.inference.problem import Problem
 from feinv.inference.rules import Choice
 from feinv.inference.sampled_variance import sampled_variance
@@ -90,7 +90,7 @@ def posterior(
     parts = basis, noise, residual, choice, tolerance, max_iterations
     result = Posterior(*parts) if mode is None else _Laplace(problem, mode, *parts)
     if is_gaussian and not choice.alpha:
-        _check_misfit(basis, result.misfit)
+        check_misfit(basis, result.misfit)
     return result
 
 
@@ -132,6 +132,7 @@ class Posterior(GaussianMeasure):
                 f"The posterior mean has not converged after {basis.blocks} iterations. "
                 "Raise max_iterations."
             )
+        check_precision(basis)
         weights, steps = basis.solve(
             residual, _MEAN_TOLERANCE, max(max_iterations - basis.blocks, 1)
         )
@@ -342,26 +343,3 @@ def _is_worth_growing(basis: KrylovBasis) -> bool:
         return True
     is_cheap = basis.rank < 128 or basis.space.size <= 1024
     return 20 * np.sqrt(strength) > basis.rank or (is_cheap and strength > 0.5)
-
-
-def _check_misfit(basis: KrylovBasis, misfit: float) -> None:
-    """Warn if the misfit is far outside the χ² range that the stated noise allows."""
-    space = basis.space
-    if misfit > 1.2 * chdtri(space.size, 1e-4):
-        verdict = "small, or the model or the prior is wrong"
-    elif space.is_euclidean and misfit < 0.5 * chdtri(_least_freedom(basis), 1 - 1e-4):
-        verdict = "large"
-    else:
-        return
-    log.warning(
-        "The misfit is %.3g for %d data: the stated noise is too %s. feinv.tune can estimate it.",
-        misfit,
-        space.size,
-        verdict,
-    )
-
-
-def _least_freedom(basis: KrylovBasis) -> float:
-    """A cautious count of the noise's directions that the fit leaves in the residual."""
-    shares = 1 - basis.space.dots(basis.directions, basis.signals)
-    return np.sum(shares**2) + (basis.space.size - basis.rank) / (1 + max(basis.strength, 0))
