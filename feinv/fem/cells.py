@@ -1,6 +1,7 @@
 """Quadrature of a kernel against the basis functions of each cell."""
 
 from collections.abc import Callable
+from functools import cache
 
 import basix
 import numpy as np
@@ -11,6 +12,7 @@ from feinv.core.kernels.function import Kernel, require_finite
 from feinv.core.kernels.sites import CloseCalls, Sites
 from feinv.core.layout import Layout
 from feinv.core.parallel import total
+from feinv.fem.geometry import cell_nodes, coordinate_element, is_affine, pull_back, tabulate
 from feinv.fem.space import L2
 
 _DEGREES = {1: (7, 11, 15, 31), 2: (2, 4, 6, 12), 3: (2, 3, 5, 6)}
@@ -33,14 +35,12 @@ class Cells(Sites):
         cells = Layout(space.comm, len(unknowns))
         keys = constants.keys[constants.cell_unknowns[:, 0, 0] - constants.owned.start]
         order = np.argsort(cells.gather(keys))
-        nodes = mesh.geometry.x[mesh.geometry.dofmaps[0][: len(unknowns)], : mesh.geometry.dim]
         self.layout, self.numbers = space, cells.gather(unknowns)[order]
-        self._nodes = np.ascontiguousarray(cells.gather(nodes)[order].transpose(2, 0, 1))
+        self._nodes = np.ascontiguousarray(cells.gather(cell_nodes(mesh))[order].transpose(2, 0, 1))
         self.low, self.high = self._nodes.min(axis=2), self._nodes.max(axis=2)
         self._element = space.V.element.basix_element
-        self._shape = mesh.ufl_domain().ufl_coordinate_element().basix_element
+        self._shape = coordinate_element(mesh)
         self._is_simplex, self.tdim = mesh.ufl_cell().is_simplex, mesh.topology.dim
-        self._is_affine = self._is_simplex and self._shape.degree == 1
         self._degrees = [d for d in _DEGREES[self.tdim] if d > space.degree] or [space.degree + 1]
         self._use(self._degrees[0])
         self.measure = total(space.comm, self.rule(cells.indices)[1].sum())
@@ -69,8 +69,8 @@ class Cells(Sites):
         """Make Gauss's rule exact for polynomials of this degree."""
         points, weights = basix.make_quadrature(self._element.cell_type, degree)
         self.degree, self.rule_size = degree, len(weights)
-        self._geometry = _tabulate(self._shape, 1, points)
-        self._weights = weights[:, None] * _tabulate(self._element, 0, points)[0]
+        self._geometry = tabulate(self._shape, 1, points)
+        self._weights = weights[:, None] * tabulate(self._element, 0, points)[0]
 
     def rule(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, volumes = self._push_forward(sites.ravel(), self._geometry[:, None])
@@ -107,7 +107,7 @@ class Cells(Sites):
         self, kernel: Kernel, t: np.ndarray, cells: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which pairs of a point and a cell need cones, and their integrals."""
-        reference = self._pull_back(t, cells)
+        reference = pull_back(self._shape, self._nodes[:, cells].transpose(1, 2, 0), t.T)
         apexes = np.clip(reference, 0, 1)
         if self._is_simplex:
             apexes /= np.maximum(apexes.sum(axis=1, keepdims=True), 1)
@@ -116,7 +116,7 @@ class Cells(Sites):
         # Nodes share a few apexes, whose rules are made once.
         apexes, which = distinct_rows(apexes[kept])
         values = np.zeros((len(cells), self.numbers.shape[1]))
-        for corners, points, weights in self._cones():
+        for corners, points, weights in _cones(self._element.cell_type, self.tdim, self.degree):
             edges = corners - apexes[:, None]
             volumes = np.abs(np.linalg.det(edges))
             if (pairs := np.flatnonzero(volumes[which] > 1e-8)).size:
@@ -125,29 +125,6 @@ class Cells(Sites):
                     kernel, t[:, pairs], cells[pairs], which[pairs], *rule
                 )
         return kept, values
-
-    def _cones(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each facet: corners, and a rule in terms of the edges from an apex to them."""
-        kind, tdim = self._element.cell_type, self.tdim
-        # With radius = u^power, r^−½ and log r become nearly polynomials.
-        power, count = (
-            (4, min(2 * self.degree + 2, 24)) if tdim == 1 else (2, self.degree + tdim + 2)
-        )
-        u, radial = roots_sh_legendre(count)
-        radii, radial = u**power, radial * power * u ** (power * tdim - 1)
-        cones = []
-        for facet, facet_kind in zip(
-            basix.topology(kind)[tdim - 1], basix.cell.subentity_types(kind)[tdim - 1], strict=True
-        ):
-            across, weights = np.zeros((1, 0)), np.ones(1)
-            if tdim > 1:
-                across, weights = basix.make_quadrature(facet_kind, self.degree + 6)
-            shares = np.column_stack([1 - across.sum(axis=1), across])
-            points = (radii[:, None, None] * shares).reshape(-1, tdim)
-            cones.append(
-                (basix.geometry(kind)[facet[:tdim]], points, np.outer(radial, weights).ravel())
-            )
-        return cones
 
     def _integrate(
         self,
@@ -159,8 +136,8 @@ class Cells(Sites):
         weights: np.ndarray,
     ) -> np.ndarray:
         """∫ k(t, s) φ(s) ds for each pair, by the rule on the reference cell that `which` names."""
-        geometry = _tabulate(self._shape, 1, points)
-        basis = weights[:, :, None] * _tabulate(self._element, 0, points)[0]
+        geometry = tabulate(self._shape, 1, points)
+        basis = weights[:, :, None] * tabulate(self._element, 0, points)[0]
         values = np.empty((len(cells), basis.shape[2]))
         is_shared = 16 * len(points) < len(cells)
         for rule in np.unique(which)[:, None] if is_shared else [which]:
@@ -181,30 +158,9 @@ class Cells(Sites):
         nodes = self._nodes[:, cells]
         origins = nodes[:, :, :1]
         nodes = nodes - origins
-        slopes = geometry[1:, :, :1] if self._is_affine else geometry[1:]
+        slopes = geometry[1:, :, :1] if is_affine(self._shape) else geometry[1:]
         tangents = np.array([_row_products(nodes, slope.mT) for slope in slopes])
         return origins + _row_products(nodes, geometry[0].mT), _volumes(tangents)
-
-    def _pull_back(self, t: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """Reference coordinates (cells, tdim), of points that may lie outside their cells."""
-        nodes = self._nodes[:, cells]
-        nodes, t = nodes - nodes[:, :, :1], t - nodes[:, :, 0]
-        reference = self._shape.points.mean(axis=0, keepdims=True)
-        for _ in range(1 if self._is_affine else 6):
-            reference = np.clip(reference, -0.25, 1.25)
-            table = (nodes * _tabulate(self._shape, 1, reference)[:, None]).sum(axis=3)
-            tangents = table[1:].transpose(2, 0, 1)
-            metric, misses = tangents @ tangents.mT, tangents @ (t - table[0]).T[:, :, None]
-            steps = misses / metric if self.tdim == 1 else np.linalg.solve(metric, misses)
-            reference = reference + steps[:, :, 0]
-        return reference
-
-
-def node_places(space: L2) -> np.ndarray:
-    """The owned nodes, none rounded out of the mesh's box: a kernel such as √t would fail there."""
-    x, places = space.mesh.geometry.x[:, : space.mesh.geometry.dim], space.coordinates
-    inside = np.clip(places, x.min(axis=0, initial=np.inf), x.max(axis=0, initial=-np.inf))
-    return np.where(np.abs(inside - places) <= 1e-14 * np.abs(x).max(initial=0), inside, places)
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -214,12 +170,28 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows[first], which
 
 
-def _tabulate(
-    element: basix.finite_element.FiniteElement, order: int, points: np.ndarray
-) -> np.ndarray:
-    """Values and derivatives: (derivatives, *points.shape[:-1], basis functions)."""
-    table = element.tabulate(order, points.reshape(-1, points.shape[-1]))
-    return table.reshape(len(table), *points.shape[:-1], element.dim)
+@cache
+def _cones(
+    kind: basix.CellType, tdim: int, degree: int
+) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each facet: corners, and a rule in terms of the edges from an apex to them."""
+    # With radius = u^power, r^−½ and log r become nearly polynomials.
+    power, count = (4, min(2 * degree + 2, 24)) if tdim == 1 else (2, degree + tdim + 2)
+    u, radial = roots_sh_legendre(count)
+    radii, radial = u**power, radial * power * u ** (power * tdim - 1)
+    cones = []
+    for facet, facet_kind in zip(
+        basix.topology(kind)[tdim - 1], basix.cell.subentity_types(kind)[tdim - 1], strict=True
+    ):
+        across, weights = np.zeros((1, 0)), np.ones(1)
+        if tdim > 1:
+            across, weights = basix.make_quadrature(facet_kind, degree + 6)
+        shares = np.column_stack([1 - across.sum(axis=1), across])
+        points = (radii[:, None, None] * shares).reshape(-1, tdim)
+        cones.append(
+            (basix.geometry(kind)[facet[:tdim]], points, np.outer(radial, weights).ravel())
+        )
+    return cones
 
 
 def _row_products(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:

@@ -10,8 +10,9 @@ from scipy import ndimage
 
 from feinv.core import checks
 from feinv.core.errors import InputError
-from feinv.core.parallel import largest, smallest
+from feinv.core.parallel import largest
 from feinv.core.space import same_everywhere
+from feinv.fem.geometry import bounding_box
 from feinv.fem.points import point_matrix
 from feinv.fem.space import scalar_space
 
@@ -94,12 +95,6 @@ def pixel_centres(mesh: Mesh, shape: Any, extent: Sequence[float] | None) -> np.
     counts = [checks.whole_number("shape", count) for count in counts]
     places = (np.moveaxis(np.indices(counts), 0, -1) + 0.5) / counts
     return (corner + places * sides)[..., ::-1]
-
-
-def bounding_box(mesh: Mesh) -> np.ndarray:
-    """The least and the greatest value of each coordinate: (2, gdim). Collective."""
-    axes = mesh.geometry.x.T[: mesh.geometry.dim]
-    return np.array([[bound(mesh.comm, axis) for axis in axes] for bound in (smallest, largest)])
 
 
 def _frame(mesh: Mesh, extent: Sequence[float] | None) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from feinv.core.kernels.sites import Points
 from feinv.core.layout import Block
 from feinv.core.operator import Operator
 from feinv.core.space import Euclidean, Space
-from feinv.fem.cells import Cells, node_places
+from feinv.fem.cells import Cells
 from feinv.fem.points import as_points
 from feinv.fem.space import L2, scalar_space
 
@@ -41,7 +41,7 @@ def _targets(space: L2, codomain: Any, user: str) -> tuple[Space, np.ndarray]:
         image = space if codomain is None else scalar_space(codomain, user)
         if image.comm != space.comm:
             raise InputError("The meshes of V and of the codomain must be on the same ranks.")
-        return image, node_places(image)
+        return image, image.coordinates
     points = as_points(codomain, space.mesh, "codomain")
     arrays = Euclidean(len(points), space.comm)
     return arrays, points[arrays.owned]

@@ -12,7 +12,7 @@ from feinv.core.layout import Block
 from feinv.core.parallel import total
 from feinv.core.random import Random
 from feinv.fem.elliptic import elliptic_pencil
-from feinv.fem.images import bounding_box
+from feinv.fem.geometry import bounding_box
 from feinv.fem.space import L2
 from feinv.fem.wavelets import box_coordinates
 

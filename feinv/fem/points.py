@@ -10,6 +10,7 @@ from mpi4py import MPI
 from feinv.core.errors import InputError
 from feinv.core.matrix import Matrix
 from feinv.core.space import Euclidean, same_everywhere
+from feinv.fem.geometry import cell_nodes, coordinate_element, owned_cells, pull_back, tabulate
 from feinv.fem.space import L2
 
 _SLACK = 1e-8
@@ -66,8 +67,9 @@ def locate(
     Each point in the mesh falls to exactly one cell, the same for any number of ranks.
     """
     indices, cells = _candidates(mesh, points)
-    nodes = mesh.geometry.x[mesh.geometry.dofmaps[0][cells], : mesh.geometry.dim]
-    reference, inside = _pull_back(mesh, nodes, points[indices])
+    nodes = cell_nodes(mesh, cells)
+    reference = pull_back(coordinate_element(mesh), nodes, points[indices])
+    inside = _are_inside(mesh, nodes, points[indices], reference)
     indices, cells, reference = indices[inside], cells[inside], reference[inside]
 
     # On a facet several cells hold the point. Choose by place, since a DG field tells them apart.
@@ -90,38 +92,26 @@ def locate(
 
 def _candidates(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of a point and an owned cell whose bounding box holds it."""
-    owned = np.arange(mesh.topology.index_map(mesh.topology.dim).size_local, dtype=np.int32)
-    sizes = np.ptp(mesh.geometry.x[mesh.geometry.dofmaps[0][owned]], axis=1)
+    sizes = np.ptp(cell_nodes(mesh), axis=1)
     # A curved cell can bulge out of the box of its nodes.
     slack = _SLACK if mesh.geometry.cmaps[0].degree == 1 else 0.25
     padding = slack * sizes.max(initial=0)
-    tree = geometry.bb_tree(mesh, mesh.topology.dim, padding=padding, entities=owned)
+    tree = geometry.bb_tree(mesh, mesh.topology.dim, padding=padding, entities=owned_cells(mesh))
     hits = geometry.compute_collisions_points(
         tree, np.pad(points, [(0, 0), (0, 3 - points.shape[1])])
     )
     return np.repeat(np.arange(len(points)), np.diff(hits.offsets)), hits.array
 
 
-def _pull_back(mesh: Mesh, nodes: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Reference coordinates by Newton's method, all cells at once, and whether they are inside."""
-    element = mesh.ufl_domain().ufl_coordinate_element().basix_element
-    reference = np.tile(element.points.mean(axis=0), (len(points), 1))
+def _are_inside(
+    mesh: Mesh, nodes: np.ndarray, points: np.ndarray, reference: np.ndarray
+) -> np.ndarray:
+    """Whether each point's reference coordinates are within its cell, and lead back to it."""
     rounding = 4 * np.spacing(np.abs(points).max(axis=1, initial=0))
-    origins = nodes[:, 0]
-    nodes, points = nodes - origins[:, None], points - origins
+    nodes, points = nodes - nodes[:, :1], points - nodes[:, 0]
     sizes = np.abs(nodes).max(axis=(1, 2), initial=0)
-    for _ in range(20):
-        table = np.einsum("dpn,png->dpg", element.tabulate(1, reference)[..., 0], nodes)
-        misses, tangents = points - table[0], table[1:].transpose(1, 0, 2)
-        metric = tangents @ tangents.mT
-        metric[np.linalg.det(metric) == 0] = np.eye(metric.shape[1])
-        steps = np.linalg.solve(metric, tangents @ misses[:, :, None])[:, :, 0]
-        moved = np.clip(reference + steps, -0.25, 1.25)
-        if np.abs(moved - reference).max(initial=0) < 1e-13:
-            break
-        reference = moved
     slack = _SLACK + rounding / sizes
-    is_simplex = mesh.ufl_cell().is_simplex
-    far_side = reference.sum(axis=1) if is_simplex else reference.max(axis=1)
+    far_side = reference.sum(axis=1) if mesh.ufl_cell().is_simplex else reference.max(axis=1)
     outside = np.maximum(-reference.min(axis=1), far_side - 1)
-    return reference, (outside <= slack) & (np.linalg.norm(misses, axis=1) <= slack * sizes)
+    images = np.einsum("pn,png->pg", tabulate(coordinate_element(mesh), 0, reference)[0], nodes)
+    return (outside <= slack) & (np.linalg.norm(points - images, axis=1) <= slack * sizes)

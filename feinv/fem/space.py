@@ -22,6 +22,7 @@ from feinv.core.random import Random, scramble
 from feinv.core.solver import Solver, solver_for
 from feinv.core.space import Space
 from feinv.fem.forms import assemble_matrix, compile_expression, global_numbers
+from feinv.fem.geometry import owned_cells
 
 type Field = Any
 """A `Function`, a number, a callable of x, or a UFL expression."""
@@ -83,8 +84,8 @@ class L2(Space):
     @cached_property
     def cell_unknowns(self) -> np.ndarray:
         """The global numbers of the unknowns of each owned cell: (cells, nodes, components)."""
-        cells = self.mesh.topology.index_map(self.mesh.topology.dim).size_local
-        return self.numbers.reshape(-1, self.V.dofmap.index_map_bs)[self.V.dofmap.list[:cells]]
+        nodes = self.V.dofmap.list[owned_cells(self.mesh)]
+        return self.numbers.reshape(-1, self.V.dofmap.index_map_bs)[nodes]
 
     @cached_property
     def coordinates(self) -> np.ndarray:
@@ -186,9 +187,13 @@ class L2(Space):
     def _within(self, points: np.ndarray) -> np.ndarray:
         """Undo the rounding that puts a node just outside the mesh's box, where √x is NaN."""
         nodes = self.mesh.geometry.x
-        if not len(nodes) or self.mesh.geometry.cmaps[0].degree > 1:
-            return points
-        return np.clip(points, nodes.min(axis=0), nodes.max(axis=0))
+        inside = np.clip(
+            points, nodes.min(axis=0, initial=np.inf), nodes.max(axis=0, initial=-np.inf)
+        )
+        # A curved cell may truly bulge out of it.
+        return np.where(
+            np.abs(inside - points) <= 1e-14 * np.abs(nodes).max(initial=0), inside, points
+        )
 
     def write(self, column: Block) -> fem.Function:
         function = fem.Function(self.V)

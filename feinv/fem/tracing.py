@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 from feinv.core.errors import InputError
 from feinv.core.parallel import anywhere, largest
+from feinv.fem.geometry import cell_nodes, coordinate_element, tabulate
 
 _SLACK = 1e-11
 """A segment this near a facet, as a share of the largest coordinate, runs along it."""
@@ -36,13 +37,11 @@ class Pieces(NamedTuple):
 
 def cell_corners(mesh: Mesh) -> np.ndarray:
     """The vertices of each owned cell, which must have straight edges: (cells, corners, gdim)."""
-    cells = mesh.topology.index_map(mesh.topology.dim).size_local
-    nodes = mesh.geometry.x[:, : mesh.geometry.dim][mesh.geometry.dofmaps[0][:cells]]
+    nodes, shape = cell_nodes(mesh), coordinate_element(mesh)
     linear = basix.create_element(basix.ElementFamily.P, mesh.basix_cell(), 1)
     corners = np.ascontiguousarray(nodes[:, : linear.dim])
-    if mesh.geometry.cmaps[0].degree > 1:
-        reference = mesh.ufl_domain().ufl_coordinate_element().basix_element.points
-        bulges = np.abs(linear.tabulate(0, reference)[0, :, :, 0] @ corners - nodes)
+    if shape.degree > 1:
+        bulges = np.abs(tabulate(linear, 0, shape.points)[0] @ corners - nodes)
         if anywhere(mesh.comm, bulges > _SLACK * largest(mesh.comm, np.abs(nodes))):
             raise InputError("Rays need cells with straight edges; use a first-order mesh.")
     return corners

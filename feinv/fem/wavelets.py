@@ -9,7 +9,7 @@ from feinv.core.errors import InputError
 from feinv.core.matrix import Matrix
 from feinv.core.operator import SparseOperator
 from feinv.core.space import Euclidean
-from feinv.fem.images import bounding_box
+from feinv.fem.geometry import bounding_box
 from feinv.fem.space import L2
 
 _REFINEMENTS = 4

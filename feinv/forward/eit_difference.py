@@ -12,7 +12,7 @@ from scipy import linalg
 from feinv.core import checks
 from feinv.core.errors import InputError
 from feinv.core.space import same_everywhere
-from feinv.fem.images import bounding_box
+from feinv.fem.geometry import bounding_box
 from feinv.fem.space import scalar_space
 from feinv.forward.eit import EIT
 from feinv.forward.tank import Tank, tank

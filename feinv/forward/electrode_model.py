@@ -13,7 +13,7 @@ from feinv.core.matrix import Matrix
 from feinv.core.parallel import largest, smallest, total
 from feinv.core.solver import solver_for
 from feinv.core.space import Euclidean
-from feinv.fem.images import bounding_box
+from feinv.fem.geometry import bounding_box
 from feinv.fem.space import L2
 from feinv.forward.electrode_terms import Terms, cell_tensors, contact_tensors
 

@@ -13,6 +13,7 @@ import numba
 import numpy as np
 from dolfinx.mesh import Mesh
 
+from feinv.fem.geometry import cell_nodes, coordinate_element, is_affine, owned_cells, tabulate
 from feinv.fem.space import L2
 
 
@@ -47,12 +48,11 @@ class Terms:
 
 def cell_tensors(conductivity: L2, potential: L2) -> np.ndarray:
     """∫ φₖ ∇ψᵢ·∇ψⱼ on each owned cell, for the bases φ of the conductivity, ψ of the potential."""
-    mesh, cells = potential.mesh, np.arange(len(potential.cell_unknowns))
-    is_affine = mesh.ufl_cell().is_simplex and mesh.geometry.cmaps[0].degree == 1
-    degree = conductivity.degree + 2 * potential.degree - 2 * is_affine
+    mesh, cells = potential.mesh, owned_cells(potential.mesh)
+    degree = conductivity.degree + 2 * potential.degree - 2 * is_affine(coordinate_element(mesh))
     points, weights = basix.make_quadrature(mesh.basix_cell(), degree)
-    values = conductivity.V.element.basix_element.tabulate(0, points)[0, :, :, 0]
-    slopes = potential.V.element.basix_element.tabulate(1, points)[1:, :, :, 0]
+    values = tabulate(conductivity.V.element.basix_element, 0, points)[0]
+    slopes = tabulate(potential.V.element.basix_element, 1, points)[1:]
     reference = np.einsum("q,qk,aqi,bqj->qabkij", weights, values, slopes, slopes)
     tangents = _tangents(mesh, cells, points)
     metric = tangents @ tangents.mT
@@ -80,16 +80,15 @@ def contact_tensors(potential: L2, facets: np.ndarray) -> tuple[np.ndarray, np.n
         points = vertices[0] + on_facet @ edges
         tangents = edges @ _tangents(mesh, cells[chosen], points)
         areas = weights * np.sqrt(np.linalg.det(tangents @ tangents.mT))
-        jumps = np.column_stack([element.tabulate(0, points)[0, :, :, 0], -np.ones(len(points))])
+        jumps = np.column_stack([tabulate(element, 0, points)[0], -np.ones(len(points))])
         tensors[chosen, 0] = np.tensordot(areas, jumps[:, :, None] * jumps[:, None], 1)
     return cells, tensors
 
 
 def _tangents(mesh: Mesh, cells: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """∂x/∂X at reference points X: (cells, points, tdim, 3)."""
-    element = mesh.ufl_domain().ufl_coordinate_element().basix_element
-    slopes = element.tabulate(1, points)[1:, :, :, 0].transpose(1, 0, 2)
-    nodes = mesh.geometry.x[mesh.geometry.dofmaps[0][cells]]
+    """∂x/∂X at reference points X: (cells, points, tdim, gdim)."""
+    slopes = tabulate(coordinate_element(mesh), 1, points)[1:].transpose(1, 0, 2)
+    nodes = cell_nodes(mesh, cells)
     return slopes @ (nodes - nodes[:, :1])[:, None]
 
 

@@ -12,7 +12,7 @@ from feinv.core.matrix import Matrix
 from feinv.core.operator import Linear
 from feinv.core.parallel import anywhere
 from feinv.core.space import Euclidean, same_everywhere
-from feinv.fem.images import bounding_box
+from feinv.fem.geometry import bounding_box
 from feinv.fem.line_integrals import line_integrals
 from feinv.fem.points import as_points
 from feinv.fem.space import L2, scalar_space

@@ -12,6 +12,7 @@ from dolfinx.mesh import GhostMode, Mesh
 from mpi4py import MPI
 
 from feinv.core.memory import require_memory
+from feinv.fem.geometry import owned_cells
 
 MESHIO_CELLS = {
     "line": ("interval", 1),
@@ -44,10 +45,6 @@ def vtk_order(shape: str, nodes: int) -> np.ndarray:
     return np.array(dolfinx.cpp.io.perm_vtk(dolfinx.mesh.to_type(shape), nodes))
 
 
-def owned_cells(mesh: Mesh) -> int:
-    return mesh.topology.index_map(mesh.topology.dim).size_local
-
-
 def on_first_rank(comm: MPI.Intracomm, rows: np.ndarray) -> np.ndarray:
     """All ranks' rows on rank 0, and none elsewhere."""
     return np.concatenate(comm.gather(rows) or [rows[:0]])
@@ -55,7 +52,7 @@ def on_first_rank(comm: MPI.Intracomm, rows: np.ndarray) -> np.ndarray:
 
 def collect_cells(mesh: Mesh, index_map: Any, cells: np.ndarray) -> np.ndarray:
     """The owned cells on rank 0, with the global numbers of their nodes."""
-    cells = cells[: owned_cells(mesh)]
+    cells = cells[owned_cells(mesh)]
     numbers = index_map.local_to_global(cells.ravel()).reshape(cells.shape)
     return on_first_rank(mesh.comm, numbers)
 

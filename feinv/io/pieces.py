@@ -9,8 +9,7 @@ from dolfinx.mesh import Mesh
 from scipy.spatial import Delaunay
 
 from feinv.core.errors import InputError
-from feinv.core.parallel import largest, smallest
-from feinv.io.grids import owned_cells
+from feinv.fem.geometry import bounding_box, cell_nodes, coordinate_element, owned_cells, tabulate
 
 _PIECES = {1: 1_000, 2: 20_000, 3: 100_000}
 """Coarser meshes are cut finer, to about so many pieces, because colours blend linearly."""
@@ -29,12 +28,11 @@ class Pieces:
 def pieces(field: fem.Function, through: np.ndarray | None = None) -> list[Pieces]:
     """One set of pieces; in 3D, one for each plane `through` a point, by default the centre."""
     mesh = field.function_space.mesh
-    low = np.array([smallest(mesh.comm, x) for x in mesh.geometry.x.T])
-    high = np.array([largest(mesh.comm, x) for x in mesh.geometry.x.T])
+    low, high = bounding_box(mesh)
     axes = np.flatnonzero(high - low > 1e-12 * (high - low).max())
     if len(axes) != mesh.topology.dim:
         raise InputError("plot cannot draw a curve or surface in space; save it for ParaView.")
-    cells = np.arange(owned_cells(mesh))
+    cells = owned_cells(mesh)
     if len(axes) < 3:
         return [_joined(mesh, _simplices(field, cells), axes)]
     slices = []
@@ -44,7 +42,7 @@ def pieces(field: fem.Function, through: np.ndarray | None = None) -> list[Piece
         # Just off the level, which often runs along facets.
         margin = 1e-7 * (high - low)[axis]
         plane = min(level + margin, high[axis] - margin)
-        heights = mesh.geometry.x[mesh.geometry.dofmaps[0][cells], axis] - plane
+        heights = cell_nodes(mesh)[:, :, axis] - plane
         crossed = cells[(heights.min(axis=1) < 0) & (heights.max(axis=1) >= 0)]
         cut = _cut(_simplices(field, crossed), axis, plane)
         slices.append(_joined(mesh, cut, np.delete(axes, axis), f"{'xyz'[axis]} = {level:.3g}"))
@@ -52,21 +50,20 @@ def pieces(field: fem.Function, through: np.ndarray | None = None) -> list[Piece
 
 
 def _simplices(field: fem.Function, cells: np.ndarray) -> np.ndarray:
-    """x, y, z and the value at each corner of each piece of these cells."""
+    """The coordinates and the value at each corner of each piece of these cells."""
     V = field.function_space
     mesh, element = V.mesh, V.element.basix_element
     dim, count = mesh.topology.dim, mesh.topology.index_map(mesh.topology.dim).size_global
-    shape = mesh.ufl_domain().ufl_coordinate_element().basix_element
+    shape = coordinate_element(mesh)
     cuts = max(element.degree, shape.degree, min(16, int((_PIECES[dim] / count) ** (1 / dim))))
     lattice = basix.create_lattice(element.cell_type, cuts, basix.LatticeType.equispaced, True)
     parts = np.c_[:cuts, 1 : cuts + 1] if dim == 1 else Delaunay(lattice).simplices
-    nodes = mesh.geometry.x[mesh.geometry.dofmaps[0][cells]]
     coefficients = field.x.array.reshape(-1, V.dofmap.bs)[V.dofmap.list[cells]]
-    x = shape.tabulate(0, lattice)[0, :, :, 0] @ nodes
-    values = element.tabulate(0, lattice)[0, :, :, 0] @ coefficients
+    x = tabulate(shape, 0, lattice)[0] @ cell_nodes(mesh, cells)
+    values = tabulate(element, 0, lattice)[0] @ coefficients
     if field.ufl_shape:
         values = np.linalg.norm(values, axis=2, keepdims=True)
-    return np.concatenate([x, values], axis=2)[:, parts].reshape(-1, dim + 1, 4)
+    return np.concatenate([x, values], axis=2)[:, parts].reshape(-1, dim + 1, x.shape[2] + 1)
 
 
 def _cut(tetrahedra: np.ndarray, axis: int, level: float) -> np.ndarray:
@@ -88,4 +85,4 @@ def _cut(tetrahedra: np.ndarray, axis: int, level: float) -> np.ndarray:
 
 def _joined(mesh: Mesh, simplices: np.ndarray, axes: np.ndarray, note: str = "") -> Pieces:
     whole = np.concatenate(mesh.comm.allgather(simplices))
-    return Pieces(whole[:, :, axes], whole[:, :, 3], "".join("xyz"[i] for i in axes), note)
+    return Pieces(whole[:, :, axes], whole[:, :, -1], "".join("xyz"[i] for i in axes), note)

@@ -11,7 +11,8 @@ import numpy as np
 from dolfinx import fem
 
 from feinv.core.storage import Writer
-from feinv.io.grids import MESHIO_CELLS, collect_cells, on_first_rank, owned_cells, vtk_order
+from feinv.fem.geometry import owned_cells
+from feinv.io.grids import MESHIO_CELLS, collect_cells, on_first_rank, vtk_order
 
 type Columns = Mapping[str, np.ndarray]
 
@@ -37,7 +38,7 @@ def views(stem: str, fields: Mapping[str, fem.Function]) -> dict[str, Writer]:
             u.interpolate(fields[name])
         dofmap = u.function_space.dofmap
         rows = slice(dofmap.index_map.size_local)
-        picked = rows if name in nodal else dofmap.list[: owned_cells(mesh), 0]
+        picked = rows if name in nodal else dofmap.list[owned_cells(mesh), 0]
         return on_first_rank(mesh.comm, u.x.array.reshape(-1, dofmap.bs)[picked])
 
     dofmap, shape = spaces[()].dofmap, mesh.topology.cell_name()

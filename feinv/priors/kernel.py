@@ -17,7 +17,6 @@ from feinv.core.layout import Block
 from feinv.core.operator import Operator
 from feinv.core.parallel import largest, together
 from feinv.core.random import Random
-from feinv.fem.cells import node_places
 from feinv.fem.space import L2, Field, scalar_space
 
 _TOLERANCES = {1: 1e-10, 2: 1e-8, 3: 1e-6}
@@ -54,7 +53,7 @@ class KernelField(GaussianMeasure):
     ) -> None:
         space = scalar_space(V, "KernelField")
         super().__init__(space, space.read(mean, "mean"))
-        self._kernel, self._places = checked(kernel), node_places(space)
+        self._kernel, self._places = checked(kernel), space.coordinates
         nodes, here = Points(space, self._places, space.keys), self._places.T[:, :, None]
         if tolerance is None:
             tolerance = _TOLERANCES[nodes.dimension]

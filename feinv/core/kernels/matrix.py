@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from feinv.core.errors import InputError
-from feinv.core.kernels.expansions import Expansions
+from feinv.core.kernels.expansions import Expansions, polynomials
 from feinv.core.kernels.function import Kernel
 from feinv.core.kernels.near import near_field
 from feinv.core.kernels.partition import Partition
@@ -22,6 +22,9 @@ _LEAF = {1: 32, 2: 64, 3: 128}
 
 _SMALL = {1: 2**22, 2: 2**25, 3: 2**25}
 """A matrix that needs no more values of its kernel than this is left dense."""
+
+_FEW = 4
+"""So is one with no more rows than this for each polynomial, whose moments would cost as much."""
 
 _SCRUTINY = 1, 16, 256
 """How closely the fits are tested, in each attempt at passing the final check."""
@@ -49,6 +52,8 @@ class KernelMatrix:
         self._is_symmetric = targets is sources
         dense_cost = len(targets) * len(sources) * sources.rule_size
         if dense_cost <= _SMALL[dimension] or tolerance < 1e-13:
+            tolerance = 0
+        elif len(targets) <= _FEW * len(polynomials(sources.dimension, tolerance)):
             tolerance = 0
         depth = _depth(max(len(targets), sources.layout.size) / _LEAF[dimension])
         rows = _tree(targets, depth if tolerance else _depth(len(targets) / 192))

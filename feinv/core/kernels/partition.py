@@ -99,7 +99,8 @@ class Partition:
         trees, levels = (self.targets, self.sources), self.levels(step)
         sizes = np.array([t.members.size >> level for t, level in zip(trees, levels, strict=True)])
         terms = len(self.basis(trees[0])) * len(self.basis(trees[1])) if self.tolerance else np.inf
-        if terms > 3 * sizes.prod() * self.sources.sites.rule_size or not pairs.size:
+        entries = np.prod([t.numbers.size >> level for t, level in zip(trees, levels, strict=True)])
+        if terms > 3 * entries or not pairs.size:
             return [], pairs
         wanted = max(self.scrutiny * sizes.sum(), _LEAST_PROBES // pairs.shape[1])
         random = np.random.default_rng([step, self.scrutiny])
