@@ -53,7 +53,7 @@ def assert_same(a, b, tolerance=1e-8):
 )
 def test_each_sample_recovers_its_truth(cli, tmp_path, kind, name, points, truth, tolerance):
     cli(f"init {kind} job")
-    cli(RUN, *(["solve.std=false"] if kind == "ct" else []))
+    cli(RUN, *(["solve.std=false", "model.kind=CT"] if kind == "ct" else []))
     found = feinv.evaluate(feinv.load("result")[name], points)
     np.testing.assert_allclose(found, truth, atol=tolerance)
     page = (tmp_path / "result/report.html").read_text()

@@ -193,6 +193,31 @@ def test_counts_become_line_integrals_about_the_right_axis(tmp_path):
         feinv.read_scan(tmp_path / "missing.mat")
 
 
+@pytest.mark.parametrize("form", ["one white image", "rows first", "one row", "radians", "no unit"])
+def test_other_forms_of_data_exchange(tmp_path, form):
+    theta, random = np.arange(0, 180, 20.0), np.random.default_rng(0)
+    p, white = random.random((9, 3, 8)), random.uniform(900, 1100, (1, 3, 8))
+    arrange = {"rows first": lambda a: a.swapaxes(0, 1), "one row": lambda a: a[:, 1]}.get(
+        form, abs
+    )
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        group = file.create_group("exchange")
+        group["data"] = arrange(white * np.exp(-p))
+        group["data_white"] = white[0] if form == "one white image" else arrange(white)
+        group["theta"] = np.radians(theta) if form in ("radians", "no unit") else theta
+        if form == "radians":
+            group["theta"].attrs["units"] = np.bytes_("rad")
+        if form == "rows first":
+            group["data"].attrs["axes"] = group["data_white"].attrs["axes"] = "y:theta:x"
+    if form == "no unit":
+        with pytest.raises(feinv.InputError, match="has no unit"):
+            feinv.read_scan(tmp_path / "scan.h5")
+    else:
+        scan = feinv.read_scan(tmp_path / "scan.h5")
+        assert scan.sinogram == pytest.approx(p[:, 1])
+        assert np.degrees(scan.angles) == pytest.approx(theta)
+
+
 def test_the_tooths_axis_is_found(measured):
     scan = feinv.read_scan(measured / "tooth" / "tooth.h5")
     assert -scan.offsets((0, 0))[0, 0] == pytest.approx(295.5, abs=0.7)

@@ -164,9 +164,11 @@ def test_files_are_read_or_refused(shared_tmp):
         for name, values in {"good": voltages.reshape(-1, 1), "short": np.ones(5)}.items():
             variables = {"Inj": currents, "Mpat": currents[:, :2], "Uel": values}
             io.savemat(shared_tmp / f"{name}.mat", variables)
+        io.savemat(shared_tmp / "struct.mat", {"frame": variables | {"Uel": voltages.T}})
         io.savemat(shared_tmp / "other.mat", {"truth": voltages})
     assert feinv.read_eit(shared_tmp / "good.mat").voltages == pytest.approx(voltages)
-    for name, cause in {"short": "3 injections", "other": "KTC2023", "none": "no data"}.items():
+    assert feinv.read_eit(shared_tmp / "struct.mat").voltages == pytest.approx(voltages)
+    for name, cause in {"short": "3 injections", "other": "KTC2023", "none": "no file"}.items():
         with pytest.raises(feinv.InputError, match=cause):
             feinv.read_eit(shared_tmp / f"{name}.mat")
 

@@ -236,3 +236,15 @@ def test_other_projects_meshes(measured):
     assert found["quadratic_tri"].mesh.geometry.cmaps[0].degree == 2
     assert len(found["KTC2023_mesh"].boundaries) == 32
     assert set(found["insulated-2.2"].regions) == {"wire", "insulation"}
+
+
+def test_a_few_large_deviations_do_not_darken_the_rest():
+    def kernel(t, s):
+        a, b = (1 + x[0] + 50 * (x[0] + x[1] > 1.8) for x in (t, s))
+        return a * b
+
+    figure = feinv.plot(feinv.KernelField(square(12), kernel))
+    image = figure.axes[1].collections[0]
+    plt.close(figure)
+    assert image.norm.vmin == pytest.approx(1) and 2 <= image.norm.vmax < 3
+    assert image.colorbar.extend == "max"

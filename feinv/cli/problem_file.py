@@ -65,7 +65,8 @@ def _validate(path: Path, given: dict[str, Any], files: list[Path]) -> schema.Se
     # Without a kind, the schema of any will name the misspelt key.
     parts = schema.KINDS["fredholm"]
     if kind is not None:
-        parts = schema.KINDS[checks.one_of(f"{path}: model.kind", kind, schema.KINDS)]
+        kind = given["model"]["kind"] = checks.one_of(f"{path}: model.kind", kind, schema.KINDS)
+        parts = schema.KINDS[kind]
     elif isinstance(model, dict):
         raise InputError(f"{path}: model.kind is missing; give one of {', '.join(schema.KINDS)}.")
     try:

@@ -86,9 +86,7 @@ def plot(
     for _, run in groupby(maps, key=lambda layer: layer.item):
         slices = list(run)
         panels += [partial(_draw_map, s.centre, s.name, cmap, limits) for s in slices]
-        panels += [
-            partial(_draw_map, s.std, f"{s.label} std", "magma", None) for s in slices if s.std
-        ]
+        panels += [partial(_draw_std, s.std, f"{s.label} std") for s in slices if s.std]
     panels += charts
     axes = (
         _new_axes(len(panels), len(panels) > 1 or bool(maps)) if ax is None else list(np.ravel(ax))
@@ -189,6 +187,16 @@ def _profile(segments: Pieces) -> tuple[np.ndarray, np.ndarray]:
     return x[order].ravel(), segments.values[order].ravel()
 
 
+def _draw_std(triangles: Pieces, label: str, ax: Axes) -> None:
+    """The colours stop short of a few large values, as in corners, which would darken the rest."""
+    limits = None
+    if triangles.values.size:
+        least, most, largest = np.quantile(triangles.values, [0, 0.85, 1])
+        if 1e-3 * largest < most - least < (largest - least) / 3:
+            limits = least, most + (most - least) / 2
+    _draw_map(triangles, label, "magma", limits, ax)
+
+
 def _draw_map(triangles: Pieces, label: str, cmap: str, limits: Any, ax: Axes) -> None:
     if triangles.values.size:
         x, y = triangles.corners.reshape(-1, 2).T
@@ -196,7 +204,8 @@ def _draw_map(triangles: Pieces, label: str, cmap: str, limits: Any, ax: Axes) -
         values, (low, high) = triangles.values.ravel(), limits or (None, None)
         image = ax.tripcolor(grid, values, shading="gouraud", cmap=cmap, vmin=low, vmax=high)
         image.set_rasterized(True)
-        ax.figure.colorbar(image, ax=ax, shrink=0.85)
+        is_cut = high is not None and values.max() > high
+        ax.figure.colorbar(image, ax=ax, shrink=0.85, extend="max" if is_cut else "neither")
         ax.margins(0)
         # A long thin domain would be a line at its true proportions.
         ax.set_aspect("equal" if 0.1 < np.ptp(x) / np.ptp(y) < 10 else "auto")

@@ -1,22 +1,19 @@
 """Reads tables of readings, from text, NumPy, MATLAB and HDF5 files."""
 
-import contextlib
-import difflib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
-import scipy.io
 from mpi4py import MPI
 
 from feinv.core.errors import InputError
 from feinv.core.parallel import together
 from feinv.core.progress import log
+from feinv.io.arrays import named_arrays, pick, unknown
 from feinv.io.text_tables import Columns, read_text
 
 type Key = str | int
@@ -112,12 +109,6 @@ def read_table(
     return comm.bcast(table)
 
 
-def read_array(path: str | os.PathLike, variable: str | None = None) -> np.ndarray:
-    """An array of any shape from a binary file, with its NaNs. Not collective."""
-    with _variables(path := _existing(path)) as variables:
-        return _pick(path, variables, variable)
-
-
 def _existing(path: str | os.PathLike) -> Path:
     if not (path := Path(path)).is_file():
         raise InputError(f"There is no data file {path}.")
@@ -162,7 +153,7 @@ def _column(path: Path, names: list[list[str]], key: Key) -> int:
             return matches[0]
     if not any(names):
         raise InputError(f"{path} has no header to find {key!r} in. Give a place, counted from 0.")
-    raise InputError(_unknown(path, "column", key, [mine[0] for mine in names if mine]))
+    raise InputError(unknown(path, "column", key, [mine[0] for mine in names if mine]))
 
 
 def _folded(name: str) -> str:
@@ -173,16 +164,10 @@ def _without_unit(name: str) -> str:
     return _folded(re.sub(r"[(\[].*[)\]]\s*$", "", name))
 
 
-def _unknown(path: Path, kind: str, key: str, names: list[str]) -> str:
-    close = difflib.get_close_matches(key, names, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    return f"{path} has no {kind} {key!r}; it has {', '.join(names[:30])}.{hint}"
-
-
 def _read_binary(path: Path, variable: str | None, keys: Sequence[Key] | None) -> Columns:
-    with _variables(path) as variables:
+    with named_arrays(path) as variables:
         if variable is not None or len(variables) == 1:
-            array = _pick(path, variables, variable)
+            array = pick(path, variables, variable)
             if array.ndim > 2:
                 raise InputError(f"{path}: a table has two axes; got shape {array.shape}.")
             if array.ndim == 2:
@@ -194,47 +179,5 @@ def _read_binary(path: Path, variable: str | None, keys: Sequence[Key] | None) -
         if len({variables[name].size for name in names}) != 1:
             listed = ", ".join(f"{name} {array.shape}" for name, array in variables.items())
             raise InputError(f"{path} holds {listed}. Name a variable, or columns of one length.")
-        vectors = [_pick(path, variables, name) for name in names]
+        vectors = [pick(path, variables, name) for name in names]
         return Columns(np.column_stack(vectors), [[name] for name in names], {})
-
-
-def _pick(path: Path, variables: Mapping[str, Any], name: str | None) -> np.ndarray:
-    if name is None and len(variables) != 1:
-        raise InputError(f"{path} holds {', '.join(variables) or 'no numbers'}. Name a variable.")
-    name = next(iter(variables)) if name is None else name.strip("/")
-    found = variables.get(name, variables.get(name.replace(".", "/")))
-    if found is None:
-        raise InputError(_unknown(path, "variable", name, list(variables)))
-    if found.dtype.kind == "c":
-        raise InputError(f"{path}: {name} is complex. Store its real and imaginary parts.")
-    array = np.array(found, dtype=float)
-    is_transposed = "MATLAB_class" in getattr(found, "attrs", ())
-    return (array.T if is_transposed else array).squeeze()
-
-
-@contextlib.contextmanager
-def _variables(path: Path) -> Iterator[dict[str, Any]]:
-    """The numeric arrays of a binary file, by their paths in it."""
-    with contextlib.ExitStack() as stack:
-        try:
-            if h5py.is_hdf5(path):
-                tree = stack.enter_context(h5py.File(path))
-            elif path.suffix.lower() == ".mat":
-                tree = scipy.io.loadmat(path, simplify_cells=True)
-            else:
-                tree = np.load(stack.enter_context(path.open("rb")))
-            variables = dict(_leaves(tree, ""))
-        except Exception as error:
-            raise InputError(f"{path} is damaged, or no {path.suffix} file of numbers.") from error
-        yield variables
-
-
-def _leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
-    fields = getattr(getattr(tree, "dtype", None), "names", None)
-    if isinstance(tree, Mapping) or fields:
-        for key in fields or tree:
-            yield from _leaves(tree[key], f"{name}/{key}".lstrip("/"))
-        return
-    array = np.array(tree) if isinstance(tree, int | float) else tree
-    if hasattr(array, "dtype") and array.dtype.kind in "biufc":
-        yield name or "array", array
