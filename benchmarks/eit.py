@@ -28,18 +28,18 @@ def disturbed(clean):
 def job(cell_size, degree):
     from dolfinx import fem
 
-    import feinv
+    from feinv import EIT, MaternField, Pointwise, Problem, map_estimate, tank
 
-    tank = feinv.tank(16, cell_size=cell_size)
-    V = fem.functionspace(tank.mesh, ("DG", 0))
+    body = tank(16, cell_size=cell_size)
+    V = fem.functionspace(body.mesh, ("DG", 0))
     report = Report()
     with report.stage("set-up"):
-        eit = feinv.EIT(V, tank, degree=degree)
-        prior = feinv.MaternField(V, std=0.3, length=0.5)
+        eit = EIT(V, body, degree=degree)
+        prior = MaternField(V, std=0.3, length=0.5)
     data = disturbed(eit(two_discs))
-    problem = feinv.Problem(eit @ feinv.Pointwise(V, np.exp), data, 1e-3 * np.abs(data), prior)
+    problem = Problem(eit @ Pointwise(V, np.exp), data, 1e-3 * np.abs(data), prior)
     with report.stage("steps"):
-        best = feinv.map_estimate(problem, tolerance=1e-4)
+        best = map_estimate(problem, tolerance=1e-4)
     truth = two_discs(V.tabulate_dof_coordinates().T)
     error = np.linalg.norm(np.exp(best.value.x.array) - truth) / np.linalg.norm(truth)
     report.update(elements=len(truth), steps=best.iterations, error=error)
@@ -52,7 +52,7 @@ def compare(size):
     for degree in 1, 2:
         warm_up = ["job", 0.3, 1] if degree == 1 else None
         reports[f"feinv, degree {degree}"] = measure(
-            "eit.py", "job", cell_size, degree, warm_up=warm_up
+            "eit.py", "job", cell_size, degree, warm_up=warm_up, repeats=3
         )
     each = {name: r["seconds"]["steps"] / r["steps"] for name, r in reports.items()}
     return [

@@ -4,7 +4,7 @@
 ./run python benchmarks/kernel_scaling.py volterra 100000 1000000         (t − s)^−½
 ./run python benchmarks/kernel_scaling.py fredholm 1000000 --until std    a full posterior
 ./run python benchmarks/kernel_scaling.py disc 25000 250000 --until mean  log r, unstructured mesh
-./run python benchmarks/kernel_scaling.py disc 25000 --ranks 1 2
+./run python benchmarks/kernel_scaling.py disc 100000 --until mean --ranks 1 2
 """
 
 import argparse

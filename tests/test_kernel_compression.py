@@ -6,7 +6,7 @@ from support import DG0, P1, P2, WORLD, assert_adjoint, cube, interval, nodal, s
 
 import feinv
 from feinv.core import memory
-from feinv.core.kernels import partition
+from feinv.core.kernels import matrix, partition
 from feinv.core.random import Random
 
 parallel = pytest.mark.ranks(3)
@@ -73,6 +73,12 @@ def test_a_few_points_and_many_cells():
 )
 def test_2d_kernels(kernel):
     assert_adjoint(assert_like_dense(feinv.Fredholm, square(49), kernel, share=0.7))
+
+
+def test_few_rows_take_no_more_room_than_dense_ones(monkeypatch):
+    monkeypatch.setitem(matrix._SMALL, 3, 0)
+    points = np.random.default_rng(0).random((200, 3))
+    assert_like_dense(feinv.Fredholm, cube(8), distance, points, share=1.5)
 
 
 def test_newton_potential_beside_a_cube():

@@ -50,10 +50,12 @@ class KernelMatrix:
     def __init__(self, kernel: Kernel, targets: Points, sources: Sites, tolerance: float) -> None:
         comm, dimension = sources.layout.comm, max(targets.dimension, sources.dimension)
         self._is_symmetric = targets is sources
-        dense_cost = len(targets) * len(sources) * sources.rule_size
-        if dense_cost <= _SMALL[dimension] or tolerance < 1e-13:
-            tolerance = 0
-        elif len(targets) <= _FEW * len(polynomials(sources.dimension, tolerance)):
+        is_small = len(targets) * len(sources) * sources.rule_size <= _SMALL[dimension]
+        if (
+            is_small
+            or tolerance < 1e-13
+            or len(targets) <= _FEW * len(polynomials(sources.dimension, tolerance))
+        ):
             tolerance = 0
         depth = _depth(max(len(targets), sources.layout.size) / _LEAF[dimension])
         rows = _tree(targets, depth if tolerance else _depth(len(targets) / 192))
