@@ -1,6 +1,6 @@
 """Functions of a linear map with a real spectrum, as Chebyshev series in that map."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -52,10 +52,6 @@ class Series:
     def __len__(self) -> int:
         return self.coefficients.shape[1]
 
-    def terms(self, tolerance: float) -> int:
-        """How many of them a looser tolerance needs."""
-        return max(1, int(np.count_nonzero(self.tails > tolerance)))
-
     def spread(self, step: Step, x: np.ndarray) -> np.ndarray:
         """fᵢ(Z) x for each function, along a new first axis."""
         results = np.multiply(self.coefficients[:, 0, None, None], x, order="C")
@@ -89,10 +85,26 @@ class Series:
 
         An error here reaches only this term and the later ones, so late steps may be rough.
         """
-        result = np.ascontiguousarray(step(x, self.tolerance / self.tails[term] / len(self)))
-        result *= 4 / (self.high - self.low)
+        factor = 4 / (self.high - self.low)
+        allowed = self.tolerance / (len(self) * self.tails[term] * factor * self.high)
+        result = np.ascontiguousarray(step(x, allowed))
+        result *= factor
         add_multiple(result, -2 * (self.high + self.low) / (self.high - self.low), x)
         return result
+
+
+def iteration(low: float, high: float, tolerance: float) -> Iterator[tuple[float, float]]:
+    """The momentum and weight of each step of Chebyshev's iteration, for this spectrum.
+
+    A step adds to the solution `momentum` times the step before and `weight` times the residual.
+    """
+    middle, ratio = (high + low) / 2, (high + low) / (high - low)
+    yield 0.0, 1 / middle
+    before, gain = 1.0, ratio  # the error is now at most 1/gain
+    while gain * tolerance < 1:
+        following = 2 * ratio * gain - before
+        yield before / following, 2 * ratio * gain / following / middle
+        before, gain = gain, following
 
 
 def add_multiple(target: np.ndarray, factor: float, x: np.ndarray) -> None:

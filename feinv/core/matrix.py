@@ -114,11 +114,13 @@ class Matrix:
 
 def compact(numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `layout` that are owned or among `numbers`, and each number's place in them."""
+    if len(numbers) + layout.local_size < layout.size // 8:  # a mask of all rows would be too large
+        used = np.union1d(numbers, layout.indices).astype(np.int32)
+        return used, np.searchsorted(used, numbers).astype(np.int32)
     is_used = np.zeros(layout.size, dtype=bool)
     is_used[numbers] = is_used[layout.owned] = True
-    return np.flatnonzero(is_used).astype(np.int32), (np.cumsum(is_used, dtype=np.int32) - 1)[
-        numbers
-    ]
+    places = np.cumsum(is_used, dtype=np.int32) - 1
+    return np.flatnonzero(is_used).astype(np.int32), places[numbers]
 
 
 def sum_of(parts: list[sparse.coo_array]) -> sparse.coo_array:

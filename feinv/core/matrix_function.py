@@ -48,16 +48,14 @@ class BalancedSeries:
         self._matrix, self._series = Balanced(matrix), series
         self.scale = self._matrix.scale
 
-    def apply(self, block: Block, tolerance: float = 0.0) -> Block:
-        """With only so many terms as the relative `tolerance` needs."""
-        terms = self._series.terms(tolerance)
-        return sweeps.by_tiles(lambda tile: self._clenshaw(tile, terms), block, len(block))
+    def apply(self, block: Block) -> Block:
+        return sweeps.by_tiles(self._clenshaw, block, len(block))
 
-    def _clenshaw(self, tile: np.ndarray, terms: int) -> np.ndarray:
+    def _clenshaw(self, tile: np.ndarray) -> np.ndarray:
         matrix, series, coefficients = self._matrix, self._series, self._series.coefficients[0]
         before, current = matrix.padded(tile.shape[1]), matrix.padded(tile.shape[1])
-        np.multiply(coefficients[terms - 1], tile, out=current[matrix.own])
-        for term in range(terms - 2, -1, -1):
+        np.multiply(coefficients[-1], tile, out=current[matrix.own])
+        for term in range(len(series) - 2, -1, -1):
             slope = (4 if term else 2) / (series.high - series.low)
             shift = -slope * (series.high + series.low) / 2
             matrix.combine(current, tile, before, slope, shift, coefficients[term], -1)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from petsc4py import PETSc
-from scipy import sparse
 
 from feinv.core import checks
 from feinv.core.errors import ConvergenceError, FeinvError, InputError
@@ -96,8 +95,7 @@ def assembled(matrix: Matrix) -> PETSc.Mat:
 def copied(matrix: PETSc.Mat, rows: Layout, columns: Layout) -> Matrix:
     """The inverse of `assembled`."""
     starts, j, values = matrix.getValuesCSR()
-    starts = np.pad(starts, (rows.owned.start, rows.size - rows.owned.stop), "edge")
-    return Matrix(rows, columns, sparse.csr_array((values, j, starts), (rows.size, columns.size)))
+    return Matrix.from_entries(rows, columns, values, rows.indices.repeat(np.diff(starts)), j)
 
 
 class Shell:

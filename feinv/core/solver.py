@@ -10,11 +10,11 @@ from petsc4py import PETSc
 from scipy import sparse
 
 from feinv.core import petsc, sweeps
-from feinv.core.chebyshev import Series, add_multiple
+from feinv.core.chebyshev import add_multiple, iteration
 from feinv.core.cholesky import Cholesky, analyse, reordered
 from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
-from feinv.core.matrix_function import BalancedSeries
+from feinv.core.matrix_function import Balanced
 from feinv.core.multigrid import Cycle, coarsening
 from feinv.core.parallel import together, total
 from feinv.core.random import Random, scramble
@@ -26,7 +26,7 @@ EXACT = 1e-10
 """The relative error of an iterative solve, unless its caller can do with less."""
 
 # The costs of solves are counted in products of the matrix with a tile.
-_MULTIGRID_COST = 120
+_MULTIGRID_COST = 130
 _CYCLE_COST = 10
 _PETSC_COST = 600
 _LEAST_POLYNOMIAL_COST = 30
@@ -150,22 +150,28 @@ class _Iterative(Solver):
 
 
 class PolynomialSolver(_Iterative):
-    """A fixed polynomial in a well-conditioned matrix, such as M + τS in 3D."""
+    """Chebyshev's iteration on a well-conditioned matrix, such as M + τS in 3D."""
 
-    def __init__(self, matrix: Matrix, inverse: Series) -> None:
-        self._inverse = BalancedSeries(matrix, inverse)
+    def __init__(self, matrix: Matrix, spectrum: tuple[float, float]) -> None:
+        self._matrix, self._spectrum = Balanced(matrix), spectrum
 
     @classmethod
     def within(cls, matrix: Matrix, cost: int) -> Self | None:
         """The solver, unless a solve would cost more."""
         if not (ends := _spectrum(matrix, None, cost)):
             return None
-        series = Series.fit([np.reciprocal], 0.9 * ends[0], 1.03 * ends[1], EXACT / 1000)
-        return cls(matrix, series) if series.terms(EXACT) <= cost else None
+        spectrum = 0.9 * ends[0], 1.03 * ends[1]
+        return cls(matrix, spectrum) if len([*iteration(*spectrum, EXACT)]) <= cost else None
 
     def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
-        array /= self._inverse.scale
-        return np.divide(self._inverse.apply(array, tolerance), self._inverse.scale, out=array)
+        matrix, steps = self._matrix, iteration(*self._spectrum, tolerance)
+        before, x = matrix.padded(array.shape[1]), matrix.padded(array.shape[1])
+        array /= matrix.scale
+        np.multiply(array, next(steps)[1], out=x[matrix.own])
+        for momentum, weight in steps:
+            matrix.combine(x, array, before, -weight, 1 + momentum, weight, -momentum)
+            before, x = x, before
+        return np.divide(x[matrix.own], matrix.scale, out=array)
 
 
 class MultigridSolver(_Iterative):
@@ -191,23 +197,17 @@ class MultigridSolver(_Iterative):
         return cls(cycle, 0.9 * ends[0]) if ends else None
 
     def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
-        matrix, lowest = self._cycle.matrix, self._lowest
-        middle, ratio = (1 + lowest) / 2, (1 + lowest) / (1 - lowest)
+        matrix = self._cycle.matrix
         residual, change = matrix.padded(array.shape[1]), matrix.padded(array.shape[1])
         np.divide(array, matrix.scale, out=residual[matrix.own])
         array[:] = 0
-        before, gain = 1.0, ratio  # after the next step the error is at most 1/gain
-        momentum, weight = 0.0, 1 / middle
-        while True:
-            change *= momentum
+        for momentum, weight in iteration(self._lowest, 1, tolerance):
+            if momentum:
+                matrix.combine(change, array, residual, -1, 0, 0, 1)
+                change *= momentum
             add_multiple(change, weight, self._cycle.apply(residual))
             array += change[matrix.own]
-            if gain * tolerance >= 1:
-                return np.divide(array, matrix.scale, out=array)
-            matrix.combine(change, array, residual, -1, 0, 0, 1)
-            following = 2 * ratio * gain - before
-            momentum, weight = before / following, 2 * ratio * gain / following / middle
-            before, gain = gain, following
+        return np.divide(array, matrix.scale, out=array)
 
 
 class PetscSolver(_Iterative):
