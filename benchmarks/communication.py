@@ -3,8 +3,8 @@
 ./run python benchmarks/communication.py
 
 The step applies K C Kᵀ and the preconditioner to one column; a block multiplies the bytes, but
-not the counts. PETSc's own two reductions of one number each come on top. Bytes are those of the
-rank that sends most.
+not the counts. Gathers count as reductions; PETSc's own two, of one number each, come on top.
+Bytes are those of the rank that sends most.
 """
 
 import collections
@@ -16,7 +16,7 @@ import heat_problem as problem
 import numpy as np
 from harness import Report, measure, table
 
-CASES = {"256², direct": (256, 256), "32³, no factor": (32, 32, 32)}
+CASES = {"256², direct": (256, 256), "24³, no factor": (24, 24, 24)}
 KEYS = "reductions", "reduced_bytes", "exchanges", "sent_bytes"
 
 
@@ -36,6 +36,10 @@ def count(cells):
             tally.update(reductions=1, reduced_bytes=received.nbytes)
             super().Allreduce(sent, received, *arguments, **options)
 
+        def Allgatherv(self, sent, received):
+            tally.update(reductions=1, reduced_bytes=received[0].nbytes)
+            super().Allgatherv(sent, received)
+
         def Alltoallv(self, sent, received):
             counts = sent[1][0] if isinstance(sent[1], tuple) else sent[1]
             tally.update(exchanges=1, sent_bytes=8 * int(np.sum(counts)))
@@ -51,8 +55,11 @@ def count(cells):
     prior = feinv.EllipticField(V, problem.GAMMA, problem.DELTA)
     stated = feinv.Problem(forward, np.zeros(400), problem.NOISE, prior)
     basis = feinv.posterior(stated, max_rank=4).basis
-    tally.clear()
-    basis._apply(basis._precondition(forward.codomain.read(1.0, "data")))
+    for _ in range(
+        8 if len(cells) == 2 else 1
+    ):  # the first solves on an interface take another way
+        tally.clear()
+        basis._apply(basis._precondition(forward.codomain.read(1.0, "data")))
     Report(**{key: max(world.allgather(tally[key])) for key in KEYS}).emit(world)
 
 
@@ -60,6 +67,7 @@ if sys.argv[1:]:
     count(CASES[sys.argv[1]])
 else:
     os.environ["MPIR_CVAR_CH4_PROGRESS_THROTTLE"] = "1"  # waiting ranks sleep
+    os.environ["MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT"] = "100"
     rows = []
     for case, ranks in itertools.product(CASES, (2, 4, 8, 16)):
         report = measure("communication.py", case, ranks=ranks)

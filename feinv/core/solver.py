@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
-from mpi4py import MPI
 from petsc4py import PETSc
 from scipy import sparse
 
 from feinv.core import petsc, sweeps
 from feinv.core.chebyshev import add_multiple, iteration
-from feinv.core.cholesky import Cholesky, analyse, reordered
+from feinv.core.cholesky import Cholesky
+from feinv.core.interface import Interface
 from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
 from feinv.core.matrix_function import Balanced
@@ -86,7 +86,7 @@ def solver_for(matrix: Matrix, name: str) -> Solver:
 class DirectSolver(Solver):
     """Each rank factors its interior, and all of them the Schur complement on the interface.
 
-    A solve needs one reduction, of the interface rows. In this solver's arrangement, the local
+    A solve sums and then gathers the interface rows. In this solver's arrangement, the local
     rows of `Subdomain`, each rank has the full value of a shared row of a primal array, and a
     summand of that of a dual one.
     """
@@ -103,20 +103,13 @@ class DirectSolver(Solver):
             self._interior = Cholesky(local, pivots)
         if subdomain.interface_size:
             schur = subdomain.on_interface(self._interior.schur() - others.toarray())
-            order = analyse(schur, schur.shape[0]).order
-            self._interface = Cholesky(reordered(schur, order), len(order))
-            self._shared = np.argsort(order)[shared]
+            self._interface = Interface(subdomain.comm, schur, shared)
 
     def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
-        subdomain = self._subdomain
+        pivots = self._subdomain.pivots
         self._interior.forward(array)
-        if subdomain.interface_size:
-            interface = sweeps.zeros(subdomain.interface_size, array.shape[1])
-            interface[self._shared] = array[subdomain.pivots :]
-            subdomain.comm.Allreduce(MPI.IN_PLACE, interface)
-            self._interface.forward(interface)
-            self._interface.backward(interface)
-            array[subdomain.pivots :] = interface[self._shared]
+        if self._subdomain.interface_size:
+            array[pivots:] = self._interface.solve(array[pivots:])
         self._interior.backward(array)
         return array
 
