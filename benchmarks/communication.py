@@ -55,9 +55,7 @@ def count(cells):
     prior = feinv.EllipticField(V, problem.GAMMA, problem.DELTA)
     stated = feinv.Problem(forward, np.zeros(400), problem.NOISE, prior)
     basis = feinv.posterior(stated, max_rank=4).basis
-    for _ in range(
-        8 if len(cells) == 2 else 1
-    ):  # the first solves on an interface take another way
+    for _ in range(8 if len(cells) == 2 else 1):  # an interface changes its method once
         tally.clear()
         basis._apply(basis._precondition(forward.codomain.read(1.0, "data")))
     Report(**{key: max(world.allgather(tally[key])) for key in KEYS}).emit(world)
