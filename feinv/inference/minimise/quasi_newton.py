@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from feinv.core.errors import ConvergenceError
+from feinv.core.gaussian import row_squares
 from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
 from feinv.core.operator import Action
@@ -27,11 +28,10 @@ _STEPS = 100
 """In one round, which counts as an iteration."""
 
 _MEMORY = 10
-_PROBES = 8
 _MOST_TRIALS = 30
 
-_DATA_SHARE = 0.02
-"""Of the data term's mean diagonal, in the preconditioner. Results vary little from 0.01 to 0.1."""
+_MEAN_SHARE, _NODAL_SHARE = 0.02, 0.2
+"""Of the data term's diagonal, in the preconditioner. Results vary little within a factor of 5."""
 
 
 def suits(objective: Objective, goal: Goal) -> bool:
@@ -69,6 +69,8 @@ def quasi_newton(objective: Objective, point: Point, goal: Goal, on_step: OnStep
             if error <= goal.error(point.cost):
                 return outcome
             on_step(point.theta)
+            if not objective.is_linear:
+                precondition = _preconditioner(objective, point)
             progress.advance(note=f"cost {point.cost:.8g}")
     return replace(outcome, failure=f"it has taken max_iterations = {goal.max_iterations} steps")
 
@@ -142,11 +144,18 @@ def _line_search(objective: Objective, point: Point, gradient: Block, step: Bloc
 
 
 def _preconditioner(objective: Objective, point: Point) -> Action:
-    """The inverse of the prior's precision plus a diagonal that stands for the data."""
+    """The inverse of the prior's precision plus a diagonal that stands for the data.
+
+    For a linear model that is one number. Under a level set the data act only along its edges, so
+    a nonlinear model gets one for each node.
+    """
     space, noise = objective.space, cast(GaussianLikelihood, objective.fit).noise
-    probes = noise.precision(noise.deviations(Random("curvature"), range(_PROBES)))
-    pulled = point.jacobian.apply_transpose(probes)
-    diagonal = _DATA_SHARE * space.dots(pulled, pulled).mean() / space.size or 1.0
+    draws = range(8 if objective.is_linear else 32)
+    probes = noise.precision(noise.deviations(Random("curvature"), draws))
+    squares = row_squares(point.jacobian.apply_transpose(probes)) / len(draws)
+    diagonal = _MEAN_SHARE * total(space.comm, squares.sum()) / space.size or 1.0
+    if not objective.is_linear:
+        diagonal = _NODAL_SHARE * squares + 1e-8 * diagonal  # definite even without a prior
     rows = objective.prior.rows.tocoo()
     prior = Matrix.from_entries(space, space, rows.data, rows.row + space.owned.start, rows.col)
     return solver_for(prior + Matrix.from_diagonal(space, diagonal), "hessian").solve
