@@ -1,9 +1,11 @@
 """Priors and noise that are not Gaussian, against SciPy's general solvers."""
 
+import dense
 import numpy as np
 import pytest
 import pywt
 from scipy import optimize, special
+from scipy import linalg
 from support import DG0, P1, P2, cube, interval, nodal, square
 
 import feinv
@@ -181,6 +183,23 @@ def test_families_are_orthonormal_and_draws_have_the_stated_spread(basis):
     draws = Random("test")
     spread = np.sqrt(np.mean(prior.deviations(draws, range(2000)) ** 2, axis=1))
     assert spread == pytest.approx(prior.std().x.array[: len(spread)], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("boundary", "terms"),
+    [pytest.param("neumann", 6, marks=pytest.mark.ranks(3)), ("dirichlet", 40)],
+)
+def test_the_eigenfunctions_of_a_square_come_with_their_multiplicities(boundary, terms):
+    V = square(10, kind="quadrilateral")
+    synthesis = feinv.UniformSeries(V, "laplacian", 1, terms=terms, boundary=boundary).synthesis
+    modes = np.array([nodal(synthesis(unit))[1] for unit in np.eye(terms)])
+    mass, stiffness = dense.matrices(np.linspace(0, 1, 11))
+    kept = slice(1, -1) if boundary == "dirichlet" else slice(None)
+    line = linalg.eigvalsh(stiffness[kept, kept], mass[kept, kept])
+    values = np.sort(np.add.outer(line, line), axis=None)[:terms]
+    laplacian = np.kron(stiffness, mass) + np.kron(mass, stiffness)
+    assert modes @ np.kron(mass, mass) @ modes.T == pytest.approx(np.eye(terms), abs=1e-8)
+    assert modes @ laplacian @ modes.T == pytest.approx(np.diag(values), abs=1e-6)
 
 
 def test_the_eigenfunctions_of_an_interval():

@@ -82,7 +82,7 @@ def test_most_unknowns_on_a_bound(cells, count):
 @pytest.mark.ranks(3)
 def test_steps_under_bounds_do_not_grow_with_the_mesh():
     steps = []
-    for cells in 24, 64:
+    for cells in 20, 48:
         V = square(cells)
         sensors = feinv.PointValues(V, np.random.default_rng(0).random((40, 2)))
         problem = feinv.Problem(sensors, sensors(truth), NOISE, feinv.MaternField(V, 1, 0.3))

@@ -4,12 +4,13 @@ import pytest
 import ufl
 from dolfinx import fem, mesh
 from petsc4py import PETSc
-from support import DG0, assert_adjoint, function, interval, nodal, square
+from support import DG0, assert_adjoint, cube, function, interval, nodal, square
 from ufl import dx, exp, grad, inner
 
 import feinv
 from feinv.core import cholesky, pattern
 from feinv.core.random import Random
+from feinv.core.solver import PetscSolver
 
 ZERO = [feinv.Dirichlet(0.0)]
 
@@ -173,6 +174,24 @@ def test_distributed_solvers_agree(residual, how, monkeypatch):
         assert_second_order(model)
     finally:
         PETSc.Options().delValue("feinv_pde_pc_type")
+
+
+@pytest.mark.ranks(3)
+def test_multigrid_in_3d_agrees_with_the_factor(monkeypatch):
+    V, results = cube(5), []
+    for most in cholesky.MOST_ENTRIES, 0:
+        monkeypatch.setattr(cholesky, "MOST_ENTRIES", most)
+        made = []
+        monkeypatch.setattr(
+            pattern, "PetscSolver", lambda *a, made=made: made.append(a[2]) or PetscSolver(*a)
+        )
+        model = feinv.PDE(diffusion, V, V, ZERO)
+        point, direction = Random("m").normal(model.domain.keys, range(2)).T[:, :, None]
+        state, derivative = model.linearise(point)
+        parts = state, derivative.apply(direction), derivative.apply_transpose(direction)
+        results.append(model.domain.gather(np.hstack(parts)))
+        assert made == ([] if most else ["hypre"])
+    assert results[1] == pytest.approx(results[0], abs=1e-10)
 
 
 @pytest.mark.ranks(3)

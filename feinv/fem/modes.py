@@ -11,6 +11,7 @@ from feinv.core.errors import ConvergenceError, InputError
 from feinv.core.layout import Block
 from feinv.core.parallel import total
 from feinv.core.random import Random
+from feinv.core.solver import solver_for
 from feinv.fem.elliptic import elliptic_pencil
 from feinv.fem.geometry import bounding_box
 from feinv.fem.space import L2
@@ -49,6 +50,7 @@ def laplacian_modes(space: L2, count: int, *, dirichlet: bool) -> Block:
     if count > free // 2:
         raise InputError(f"This mesh resolves about {free // 2} eigenfunctions; got {count} terms.")
     shift = -1 / np.sum(np.diff(bounding_box(space.mesh), axis=0) ** 2)
+    solver = solver_for(pencil.stiffness + -shift * pencil.mass, "prior")
     stiffness, mass = petsc.assembled(pencil.stiffness), petsc.assembled(pencil.mass)
     vector, eps = mass.createVecRight(), SLEPc.EPS().create(space.comm)
     wanted = min(count + _SPARE, free)
@@ -61,8 +63,9 @@ def laplacian_modes(space: L2, count: int, *, dirichlet: bool) -> Block:
         eps.setWhichEigenpairs(SLEPc.EPS.Which.TARGET_MAGNITUDE)
         eps.st.setType("sinvert")
         eps.st.ksp.setType("preonly")
-        eps.st.ksp.pc.setType("cholesky")
-        eps.st.ksp.pc.setFactorSolverType("mumps")
+        eps.st.ksp.pc.setType("python")
+        # Without the mask, each pinned node would be a mode in the middle of the spectrum.
+        eps.st.ksp.pc.setPythonContext(petsc.Shell(lambda x: solver.solve(pencil.free * x)))
         petsc.apply_options(eps, "eigen")
         eps.solve()
         if eps.getConverged() < wanted:
