@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from support import DG0, P1, interval, nodal, square
 
 import feinv
@@ -176,3 +177,17 @@ def test_weights_enter_adjoints_norms_and_alpha():
 def test_bad_input_is_refused(call, cause):
     with pytest.raises(feinv.FeinvError, match=cause):
         call(sensed())
+
+
+@pytest.mark.parametrize("rule", ["gcv", "likelihood"])
+def test_rules_where_too_many_directions_count_to_find_them(rule):
+    rng, sigma = np.random.default_rng(0), np.geomspace(1, 0.02, 4000)
+    data = sigma * rng.standard_normal(4000) + 0.2 * rng.standard_normal(4000)
+    alphas = np.geomspace(1e-3, 1, 400)
+    left = alphas / (sigma[:, None] ** 2 + alphas)
+    criterion = {
+        "gcv": data**2 @ left**2 / left.sum(axis=0) ** 2,
+        "likelihood": np.log(data**2 @ left) - np.log(left).mean(axis=0),
+    }[rule]
+    K = feinv.LinearMap(4000, 4000, sparse.diags_array(sigma))
+    assert feinv.tikhonov(K, data, rule).alpha == pytest.approx(alphas[criterion.argmin()], rel=0.2)

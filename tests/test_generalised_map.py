@@ -4,8 +4,7 @@ import dense
 import numpy as np
 import pytest
 import pywt
-from scipy import optimize, special
-from scipy import linalg
+from scipy import linalg, optimize, special
 from support import DG0, P1, P2, cube, interval, nodal, square
 
 import feinv

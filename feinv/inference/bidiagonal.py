@@ -71,8 +71,13 @@ class Bidiagonal:
         self.K = K
         columns = int(_MOST_BYTES / 8 / (K.domain.size + K.codomain.size))
         self._most = max(min(_MOST_COLUMNS, columns), 128)
+        self._data = K.codomain.zeros(0) if data is None else K.codomain.read(data, "data")
+        self.restart()
+
+    def restart(self) -> None:
+        """Begin from the data alone, since probes widen every later step."""
+        K, y = self.K, self._data
         self._U, self._V = (_Orthonormal(s, self._most + 64) for s in (K.codomain, K.domain))
-        y = K.codomain.zeros(0) if data is None else K.codomain.read(data, "data")
         self._front = self._U.add(y, 0.0)
         self._size = K.codomain.norms(y).sum() if y.shape[1] else 0.0
         self._B = np.zeros((self._U.count, 0))

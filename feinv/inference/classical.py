@@ -12,6 +12,7 @@ from feinv.core.errors import ConvergenceError, InputError
 from feinv.core.gaussian import GaussianMeasure, White
 from feinv.core.layout import Block
 from feinv.core.operator import Operator
+from feinv.core.random import Random
 from feinv.inference import rules
 from feinv.inference.bidiagonal import Bidiagonal
 from feinv.inference.noise_parts import trace_sketch
@@ -20,6 +21,9 @@ from feinv.inference.rules import Choice, Family
 
 type Filter = Callable[[np.ndarray, Any], np.ndarray]
 """f(σ², α), the share of a singular component that is kept."""
+
+_MOST_FOUND, _PROBES = 400, 4
+"""Past so many singular values, traces are estimated with so many probes."""
 
 
 @dataclass(frozen=True)
@@ -160,6 +164,7 @@ class _Filtered(Family):
         self._process, self._kept, self._order = process, kept, order
         self._noise, self.space = noise, process.K.codomain
         self._stays_in_spectrum, self._leftover = stays_in_spectrum, 0.0
+        self._is_sampled = False
         leading = Bidiagonal(process.K)
         leading.find_leading(1, 1e-4)
         if not leading.values.any():
@@ -180,10 +185,17 @@ class _Filtered(Family):
 
     def resolve(self, alphas: np.ndarray, *, traces: bool) -> bool:
         process = self._process
-        if traces and not process.find_above(np.sqrt(0.03 * alphas.min() / self._order)):
-            return False
         # Steps in the filter would keep it waiting for single singular values.
-        is_settled = process.converge(_gains(_tikhonov(1), alphas / self._order), 1e-4)
+        gains, weak = _gains(_tikhonov(1), alphas / self._order), 0.03 * alphas.min() / self._order
+        if traces and not self._is_sampled and self._has_many_above(weak):
+            self._is_sampled = True
+            process.restart()
+        if self._is_sampled:
+            is_traced = all(probe.converge(gains, 1e-2) for probe in self._probes)
+            return is_traced and process.converge(gains, 1e-4)
+        if traces and not process.find_above(np.sqrt(weak)):
+            return False
+        is_settled = process.converge(gains, 1e-4)
         self._leftover = process.leftover() if traces else 0.0
         return is_settled
 
@@ -204,7 +216,7 @@ class _Filtered(Family):
         space = self.space
         if isinstance(self._noise, White | None):
             slopes = self._kept(1e-9 * alphas, alphas) / (1e-9 * alphas)
-            return (self._shares(alphas).sum(axis=0) + slopes * self._leftover) / space.size
+            return self._trace(lambda squares: self._kept(squares, alphas), slopes) / space.size
         (dual, primal), left = self._sketch, self._process.left()
         variances = np.sum(space.pair(left, dual) * space.pair(left, space.to_dual(primal)), axis=1)
         return variances @ self._shares(alphas) / space.dots(dual, primal).sum()
@@ -214,8 +226,30 @@ class _Filtered(Family):
         process, size, ratios = self._process, self.space.size, self._order / alphas
         signals = np.outer(process.values**2, ratios)
         variance = (process.coefficients**2 @ (1 / (1 + signals)) + process.rest) / size
-        spread = np.log1p(signals).sum(axis=0) + self._leftover * ratios
+        spread = self._trace(lambda squares: np.log1p(squares * ratios), ratios)
         return size * (1 + np.log(2 * np.pi * variance)) + spread
+
+    def _trace(self, f: Callable[[np.ndarray], np.ndarray], slopes: np.ndarray) -> np.ndarray:
+        """Σ f(σ²) for each α, where f(0) = 0 and f has these slopes there."""
+        if not self._is_sampled:
+            return f(self._process.values[:, None] ** 2).sum(axis=0) + slopes * self._leftover
+        return np.mean([p.coefficients**2 @ f(p.values[:, None] ** 2) for p in self._probes], 0)
+
+    def _has_many_above(self, square: float) -> bool:
+        """Whether too many singular values count to find them all, and probes can stand in."""
+        is_large = min(self.space.size, self._process.K.domain.size) > _MOST_FOUND
+        if not (is_large and isinstance(self._noise, White | None)):
+            return False
+        probe = self._probes[0]
+        probe.converge(_gains(_tikhonov(1), square), 0.1)
+        return bool(probe.coefficients**2 @ _tikhonov(1)(probe.values**2, square) > _MOST_FOUND)
+
+    @cached_property
+    def _probes(self) -> list[Bidiagonal]:
+        """Processes from white data z; each gives ⟨z, f(K K*) z⟩, whose mean is the trace."""
+        space = self.space
+        draws = space.to_primal(space.white_noise(Random("traces"), range(_PROBES)))
+        return [Bidiagonal(self._process.K, space.write(z[:, None])) for z in draws.T]
 
     def _shares(self, alphas: np.ndarray) -> np.ndarray:
         return self._kept(self._process.values[:, None] ** 2, alphas)
