@@ -10,7 +10,6 @@ from .core.verification import check_adjoint as check_adjoint
 from .core.verification import check_derivative as check_derivative
 from .fem.dirichlet import Dirichlet as Dirichlet
 from .fem.images import from_image as from_image
-from .fem.images import matthews as matthews
 from .fem.images import to_image as to_image
 from .fem.points import evaluate as evaluate
 from .fem.space import L2 as L2
@@ -53,13 +52,14 @@ from .inference.several import pooled as pooled
 from .inference.several import stacked as stacked
 from .inference.tune import tune as tune
 from .instrumental import instrumental_regression as instrumental_regression
-from .io.eit import ktc_score as ktc_score
 from .io.eit import read_eit as read_eit
 from .io.meshes import read_mesh as read_mesh
 from .io.plots import plot as plot
 from .io.results import load as load
 from .io.results import save as save
 from .io.scans import read_scan as read_scan
+from .io.scores import ktc_score as ktc_score
+from .io.scores import matthews as matthews
 from .io.tables import read_table as read_table
 from .priors.besov import Besov as Besov
 from .priors.elliptic import EllipticField as EllipticField

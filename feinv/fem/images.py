@@ -77,15 +77,6 @@ def from_image(
     return space.write(values[:, None])
 
 
-def matthews(segmentation: Any, truth: Any) -> float:
-    """The Matthews correlation of two 0/1 images: 1 if they agree, and 0 for a blind guess."""
-    images = [checks.finite_array("An image", image) != 0 for image in (segmentation, truth)]
-    if images[0].shape != images[1].shape:
-        raise InputError(f"The images differ in shape: {images[0].shape} and {images[1].shape}.")
-    a, b = (image - image.mean() for image in images)
-    return float(np.vdot(a, b) / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
-
-
 def pixel_centres(mesh: Mesh, shape: Any, extent: Sequence[float] | None) -> np.ndarray:
     """The point (x, y) or (x, y, z) of each pixel of `to_image`, along a last axis."""
     corner, sides = _frame(mesh, extent)

@@ -60,12 +60,6 @@ class Radon(Linear):
         sinograms = Sinograms(shape, space.comm)
         back = Matrix(space, sinograms, integrals)
         super().__init__(space, sinograms, back.apply_transpose, back.apply)
-        self.back_projection = back
-
-    @property
-    def matrix(self) -> Matrix:
-        """With a row for each ray. It is made on request, from the transpose that is stored."""
-        return self.back_projection.T
 
 
 class Sinograms(Euclidean):

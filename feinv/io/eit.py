@@ -1,13 +1,11 @@
-"""The open EIT data of the University of Eastern Finland, and their challenge's score."""
+"""Reads the open EIT data of the University of Eastern Finland."""
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from feinv.core import checks
 from feinv.core.errors import InputError
 from feinv.core.parallel import together
 from feinv.forward.eit_difference import EITReadings
@@ -50,21 +48,3 @@ def _read(path: Path) -> EITReadings:
     voltages = voltages.T.reshape(shape)
     currents[:, np.isnan(currents).any(axis=0) & np.isnan(voltages).all(axis=1)] = 0
     return EITReadings(currents, measurements, voltages, _FORMATS[names])
-
-
-def ktc_score(truth: Any, segmentation: Any) -> float:
-    """The challenge's score of a 256×256 image of 0 (water), 1 (resistive) and 2 (conductive).
-
-    It is the structural similarity of the masks of a class, in a Gaussian window of 80 pixels,
-    averaged over the pixels and the classes 1 and 2. A perfect image scores 1.
-    """
-    images = checks.finite_array("truth", truth), checks.finite_array("segmentation", segmentation)
-    if any(image.shape != (256, 256) for image in images):
-        raise InputError(f"The score needs two 256×256 images; got {[i.shape for i in images]}.")
-    distances = np.abs(np.arange(256) - np.arange(256)[:, None])
-    window = np.exp(-((distances / 80) ** 2) / 2) * (distances <= 160)
-    window /= window.sum(axis=1, keepdims=True)
-    x, y = (np.array([image == 1, image == 2]) for image in images)
-    a, b, both = (window @ mask @ window.T for mask in (x, y, x & y))
-    means = (2 * a * b + 1e-4) / (a**2 + b**2 + 1e-4)
-    return float(np.mean(means * (2 * (both - a * b) + 9e-4) / (a - a**2 + b - b**2 + 9e-4)))
