@@ -76,9 +76,8 @@ class Prediction(Image):
 
 def band(gaussian: GaussianMeasure, level: float) -> tuple[Any, Any]:
     half = _quantile(level) * np.sqrt(gaussian.variance[0])
-    return gaussian.space.write(gaussian.centre - half), gaussian.space.write(
-        gaussian.centre + half
-    )
+    write = gaussian.space.write
+    return write(gaussian.centre - half), write(gaussian.centre + half)
 
 
 def functional(gaussian: GaussianMeasure, weight: Any, space: Space) -> Scalar:

@@ -53,20 +53,17 @@ def minimise_in_box(model: Model, goal: Goal, on_step: OnStep) -> Step:
                 or problem.has_failed
             ):
                 break
-            end, is_fair = step, False
+            ends, is_fair = [], False
             if contact and not is_steered:
                 end, is_fair = problem.pressed(step, contact)
+                ends.append(end)
             if not is_fair:
                 x.array[:] = (step / problem.scale)[:, 0]
                 tao.solve(x)
                 petsc.refuse_unused_options("map")
-                own = (
-                    problem.relaxed(problem.unscaled(x), contact)
-                    if contact
-                    else problem.unscaled(x)
-                )
-                end = own if end is step else min(end, own, key=lambda d: problem.change(d)[0])
-            step = end
+                end = problem.unscaled(x)
+                ends.append(problem.relaxed(end, contact) if contact else end)
+            step = min(ends, key=lambda end: problem.change(end)[0])
             fall = cost - model.smooth - problem.change(step)[0]
             problem.has_failed |= not fall > 0
             on_step(step)

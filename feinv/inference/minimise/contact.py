@@ -15,6 +15,7 @@ from feinv.core.operator import Action
 from feinv.core.parallel import total
 from feinv.core.space import Space
 from feinv.core.terms import Limits
+from feinv.inference.image import identity_columns
 
 _ROUNDS = 5
 _PINS = 32
@@ -54,7 +55,7 @@ class Contact:
             if not (count := len(new)):
                 break
             nodes, signs = np.append(nodes, new), np.append(signs, directions)
-            responses = invert(np.equal.outer(space.indices, new) * directions)
+            responses = invert(identity_columns(space, new.tolist()) * directions)
             gram = np.pad(gram, (0, count))
             gram[:, -count:] = signs[:, None] * self._at(nodes, responses)
             gram[-count:] = gram[:, -count:].T.copy()
