@@ -22,7 +22,8 @@ class Elimination:
     def __init__(
         self, pattern: sparse.csr_array, series: np.ndarray, analysis: cholesky.Analysis
     ) -> None:
-        bounds = np.append(_front_bounds(analysis.parents, analysis.counts), pattern.shape[0])
+        cuts = np.flatnonzero(_cuts(analysis.parents, analysis.counts))
+        bounds = np.append(cuts, pattern.shape[0])
         tops = analysis.parents[bounds[1:-1] - 1]
         # The rows that stay are the last front, and the parent of all roots.
         parents = np.where(tops < 0, len(tops), np.searchsorted(bounds, tops, side="right") - 1)
@@ -41,7 +42,7 @@ class Elimination:
 
 
 @numba.njit(cache=True)
-def _front_bounds(parents: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _cuts(parents: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Cut the pivots into runs, each a connected piece of the elimination tree."""
     cuts = np.ones(len(parents) + 1, dtype=np.bool_)
     top = len(parents) - 1
@@ -51,7 +52,7 @@ def _front_bounds(parents: np.ndarray, counts: np.ndarray) -> np.ndarray:
             cuts[j + 1] = False
         else:
             top = j
-    return np.flatnonzero(cuts)
+    return cuts
 
 
 @numba.njit(cache=True)
@@ -143,13 +144,13 @@ def _front_inverse(inverse: np.ndarray, coupling: np.ndarray, outer: np.ndarray)
     """Takahashi's step: Z₁₂ = −U Z₂₂ and Z₁₁ = F₁₁⁻¹ − Z₁₂ Uᵀ, for the coupling U."""
     terms, pivots, others = coupling.shape
     side = _product(coupling, outer, -1.0)
-    correction = _product(side, coupling.transpose(0, 2, 1).copy(), -1.0)
-    front = np.zeros((terms, pivots + others, pivots + others))
+    correction = _product(side, _transposed(coupling), -1.0)
+    front, mirrored = np.zeros((terms, pivots + others, pivots + others)), _transposed(side)
     for t in range(terms):
         _add_to(front[t, :pivots, :pivots], inverse[t], 1.0)
         _add_to(front[t, :pivots, :pivots], correction[t], 1.0)
         _add_to(front[t, :pivots, pivots:], side[t], 1.0)
-        _add_to(front[t, pivots:, :pivots], side[t].T, 1.0)
+        _add_to(front[t, pivots:, :pivots], mirrored[t], 1.0)
         _add_to(front[t, pivots:, pivots:], outer[t], 1.0)
     return front
 
@@ -194,6 +195,18 @@ def _taken_from(front: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(cache=True)
+def _transposed(series: np.ndarray) -> np.ndarray:
+    """numba takes over a second to compile `transpose`."""
+    terms, rows, columns = series.shape
+    result = np.empty((terms, columns, rows))
+    for t in range(terms):
+        for i in range(rows):
+            for j in range(columns):
+                result[t, j, i] = series[t, i, j]
+    return result
+
+
+@numba.njit(cache=True)
 def _product(a: np.ndarray, b: np.ndarray, sign: float) -> np.ndarray:
     result = np.zeros((len(a), a.shape[1], b.shape[2]))
     for t in range(len(a)):
@@ -204,7 +217,7 @@ def _product(a: np.ndarray, b: np.ndarray, sign: float) -> np.ndarray:
 
 @numba.njit(cache=True)
 def _inverse(a: np.ndarray) -> np.ndarray:
-    result = np.zeros_like(a)
+    result = np.zeros(a.shape)
     _add_to(result[0], np.linalg.inv(a[0]), 1.0)
     for t in range(1, len(a)):
         for s in range(1, t + 1):

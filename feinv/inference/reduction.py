@@ -107,6 +107,10 @@ class Reduction:
     def sketched_freedom(self, alphas: np.ndarray, dual: Block, primal: Block) -> np.ndarray:
         """tr(Σ (Σ + K Ω K* + α)⁻¹), from a `trace_sketch` of Σ."""
         dual, primal, variances = *map(self._white.rotate, (dual, primal)), self._white.variances
+        if self.least == self.most:
+            whole, seen = self._space.dots(dual, primal).sum(), self._space.pair(self._modes, dual)
+            fitted = np.array([np.vdot(seen, c) for c in self._each(alphas, primal)])
+            return (whole - fitted) / (self.least + alphas)
         return np.array(
             [
                 self._space.dots(dual, (primal - self._modes @ c) / (variances + alpha)).sum()
