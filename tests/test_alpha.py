@@ -1,10 +1,12 @@
 """The rules for α, sweeps and replications, against dense algebra."""
 
 import logging
+from functools import partial
 
 import dense
 import numpy as np
 import pytest
+from scipy import stats
 from support import P1, interval, nodal
 
 import feinv
@@ -273,3 +275,22 @@ def test_the_default_alpha_is_nearly_as_good_as_the_best():
         error = np.linalg.norm(nodal(feinv.posterior(case.problem(data)).mean)[1] - TRUTH)
         ratios.append(error / np.linalg.norm(means - TRUTH, axis=1).min())
     assert np.median(ratios) < 2
+
+
+@pytest.mark.ranks(3)
+def test_the_evidence_of_far_more_data_than_unknowns():
+    V, points = interval(12), np.linspace(0, 1, 200)
+    data = np.sin(5 * points) + 0.1 * np.random.default_rng(0).standard_normal(200)
+    K, prior = dense.sensors(np.linspace(0, 1, 13), points), partial(feinv.WhiteField, V)
+    signal = K @ np.linalg.solve(dense.matrices(np.linspace(0, 1, 13))[0], K.T)
+
+    def evidence(std, noise):
+        return stats.multivariate_normal(cov=std**2 * signal + noise**2 * np.eye(200)).logpdf(data)
+
+    tuning = feinv.tune(prior, feinv.PointValues(V, points), data)
+    std, noise = tuning.values["std"], tuning.values["noise"]
+    assert tuning.log_evidence == pytest.approx(evidence(std, noise), rel=1e-7)
+    for factor in 0.98, 1.02:
+        assert (
+            max(evidence(factor * std, noise), evidence(std, factor * noise)) < tuning.log_evidence
+        )

@@ -10,19 +10,23 @@ from scipy.optimize import minimize
 
 from feinv.core import checks
 from feinv.core.errors import ConvergenceError, InputError
-from feinv.core.gaussian import White
+from feinv.core.gaussian import White, batches
 from feinv.core.layout import Block
 from feinv.core.operator import Linear, Map, Operator
 from feinv.core.parallel import smallest, total
 from feinv.core.progress import Progress, log
+from feinv.core.space import Euclidean
 from feinv.inference import rules
 from feinv.inference.alpha import linear_parts
 from feinv.inference.family import PosteriorFamily, require_density
+from feinv.inference.image import identity_columns
 from feinv.inference.noise_parts import agree, probe, white_part
 from feinv.inference.problem import Problem
 
 _REACH = np.log(1e4)
 """A parameter that is not a scale stays within this factor of its starting value."""
+
+_FEW_UNKNOWNS = 300
 
 type Values = dict[str, float]
 
@@ -147,7 +151,9 @@ def _profile(problem: Problem, free: set[str]) -> tuple[float, Values, bool]:
     whiten = Linear(
         space, space, lambda y: white.rotate(y) / stds, lambda y: white.restore(y / stds)
     )
-    family = PosteriorFamily(whiten.after(forward), prior, White(space, 0), whiten.apply(residual))
+    forward, residual = _shortened(whiten.after(forward), whiten.apply(residual))
+    family = PosteriorFamily(forward, prior, White(forward.codomain, 0), residual)
+    dropped = space.size - forward.codomain.size
     constant = total(space.comm, np.log(2 * np.pi * white.variances).sum())
 
     def prior_factors(alphas: np.ndarray) -> np.ndarray:
@@ -157,10 +163,12 @@ def _profile(problem: Problem, free: set[str]) -> tuple[float, Values, bool]:
 
     def deviances(_: Any, alphas: np.ndarray) -> np.ndarray:
         b, reduction = prior_factors(alphas), family.reduction
-        spread = reduction.log_determinants(alphas) + space.size * np.log(b)
+        spread = (
+            reduction.log_determinants(alphas) + dropped * np.log(alphas) + space.size * np.log(b)
+        )
         return reduction.quadratics(alphas) / b + spread + constant
 
-    if "prior" in free and not space.norms(residual)[0]:
+    if "prior" in free and not forward.codomain.norms(residual)[0]:
         raise InputError("The prior's mean fits the data exactly, so they have no scale to find.")
     choice = rules.Choice(1.0)
     if free:
@@ -172,6 +180,23 @@ def _profile(problem: Problem, free: set[str]) -> tuple[float, Values, bool]:
     alphas = np.array([choice.alpha])
     b = prior_factors(alphas)[0]
     return deviances(None, alphas)[0], {"prior": b, "noise": b * choice.alpha}, choice.is_interior
+
+
+def _shortened(forward: Operator, residual: Block) -> tuple[Operator, Block]:
+    """Far more data than unknowns are rotated so that all but a few are zero, and those dropped."""
+    X, Y = forward.domain, forward.codomain
+    if not Y.is_euclidean or X.size > min(_FEW_UNKNOWNS, Y.size / 10):
+        return forward, residual
+    columns = [forward.apply(identity_columns(X, run)) for run in batches(X.size)]
+    own = np.linalg.qr(np.hstack([*columns, residual]), "r")
+    triangle = np.linalg.qr(np.vstack(X.comm.allgather(own)), "r")
+    short, matrix = Euclidean(len(triangle), X.comm), triangle[:, :-1]
+    return Linear(
+        X,
+        short,
+        lambda x: matrix[short.owned] @ X.gather(x),
+        lambda y: matrix.T[X.owned] @ short.gather(y),
+    ), triangle[short.owned, -1:]
 
 
 def _scales(make: Callable[[Values], Problem], values: Values) -> dict[str, tuple[str, float]]:
