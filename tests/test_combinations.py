@@ -75,3 +75,14 @@ def test_the_map_is_right_under_a_smooth_prior_on_tiny_cells(cells, grading, pow
     problem = feinv.Problem(feinv.PointValues(V, points), data, 0.02, prior)
     found = feinv.evaluate(feinv.map_estimate(problem, bounds).value, x)
     assert found == pytest.approx(mean, rel=1e-5)
+
+
+def test_a_diagonal_hessian_survives_where_numpy_reuses_temporaries():
+    """From 256 kB, `array.__mul__` overwrites an array that nothing else refers to."""
+    V, points = interval(2**15, ("DG", 0)), np.linspace(0.1, 0.9, 5)
+    blur = feinv.Fredholm(V, lambda t, s: np.exp(-3 * abs(t - s)), points)
+    costs = [
+        feinv.map_estimate(feinv.Problem(blur, points**2, 0.01, feinv.Besov(V, 5, levels=n))).cost
+        for n in (6, 15)
+    ]
+    assert costs[1] == pytest.approx(costs[0], rel=1e-5)  # the finer levels stay zero

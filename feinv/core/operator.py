@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -111,7 +112,8 @@ class Diagonal(Linear):
     """Multiplies each coefficient by its entry of `factors`."""
 
     def __init__(self, space: Space, factors: Block) -> None:
-        super().__init__(space, space, factors.__mul__, factors.__mul__)
+        multiply = partial(np.multiply, factors)
+        super().__init__(space, space, multiply, multiply)
         self.factors = factors
 
 

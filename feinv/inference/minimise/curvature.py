@@ -1,7 +1,7 @@
 """The term Bᵀ W B of a Hessian, for an operator B and positive weights W, in forms that invert."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -139,7 +139,7 @@ class Curvature:
         _require_finite(X, front := probe())
         remainder = row_squares(front) / _BLOCK
         scale, before, due = 1 / np.where(remainder > 0, remainder, np.inf), np.inf, _BLOCK
-        metric, leading = self._covariance or scale.__mul__, 0
+        metric, leading = self._covariance or partial(np.multiply, scale), 0
         while True:
             rank, directions = factor.shape[1], metric(front)
             strength = X.dots(front, directions).sum() if self._covariance else np.inf

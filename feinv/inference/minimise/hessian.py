@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import linalg, sparse
@@ -229,7 +229,7 @@ class SparseHessian(Hessian):
             matrix = Matrix.from_entries(layout, layout, np.append(block.data, shift), *places)
             invert = _updated(layout, solver_for(matrix, "hessian").solve, factor)
         else:
-            invert = _updated(layout, (1 / (own + shift)).__mul__, factor)
+            invert = _updated(layout, partial(np.multiply, 1 / (own + shift)), factor)
 
         def precondition(block: Block) -> Block:
             result = np.zeros_like(block)
