@@ -7,7 +7,7 @@ much that the line search takes a sliver of the step; and a step frees only one 
 from collections.abc import Callable
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from feinv.core.layout import Block, Exchange
 from feinv.core.matrix import Matrix, compact
@@ -111,4 +111,4 @@ def _forces(gram: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     roots = np.sqrt(np.maximum(values / values[-1], 1e-14))
     size = np.abs(gaps).max() or 1.0
     system = (vectors * roots).T, vectors.T @ gaps / (size * roots)
-    return optimize.nnls(*system, maxiter=100 * len(gaps))[0] * size / values[-1]
+    return scipy.optimize.nnls(*system, maxiter=100 * len(gaps))[0] * size / values[-1]
