@@ -14,7 +14,7 @@ MOST_ROWS = 3_000_000
 MOST_ENTRIES = 120_000_000
 """No rank makes a factor with more rows, or with more entries (1.4 GB)."""
 
-_DISSECT_ABOVE = 2e4
+_DISSECT_ABOVE = 1e4
 """Operations per row above which nested dissection repays its slower analysis."""
 
 
