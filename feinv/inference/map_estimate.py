@@ -50,14 +50,14 @@ class MapEstimate:
         `value` as a block.
     """
 
-    value: Any
+    value: Any = field(repr=False)
     cost: float
     misfit: float
     error: float
-    on_bound: Any
-    value_on_bound: Any
+    on_bound: Any = field(repr=False)
+    value_on_bound: Any = field(repr=False)
     is_strong_mode: bool
-    coefficients: Any
+    coefficients: Any = field(repr=False)
     iterations: int
     alpha: float
     weight: float | None

@@ -27,6 +27,9 @@ from feinv.inference.minimise.objective import Objective, Point
 _STEPS = 100
 """In one round, which counts as an iteration."""
 
+_FORMING_ROUNDS = 4
+"""So many rounds pass before a nonlinear model is preconditioned node by node."""
+
 _MEMORY = 10
 _MOST_TRIALS = 30
 
@@ -69,8 +72,8 @@ def quasi_newton(objective: Objective, point: Point, goal: Goal, on_step: OnStep
             if error <= goal.error(point.cost):
                 return outcome
             on_step(point.theta)
-            if not objective.is_linear:
-                precondition = _preconditioner(objective, point)
+            if not objective.is_linear and outcome.iterations >= _FORMING_ROUNDS:
+                precondition = _preconditioner(objective, point, by_node=True)
             progress.advance(note=f"cost {point.cost:.8g}")
     return replace(outcome, failure=f"it has taken max_iterations = {goal.max_iterations} steps")
 
@@ -143,18 +146,18 @@ def _line_search(objective: Objective, point: Point, gradient: Block, step: Bloc
     return None
 
 
-def _preconditioner(objective: Objective, point: Point) -> Action:
+def _preconditioner(objective: Objective, point: Point, *, by_node: bool = False) -> Action:
     """The inverse of the prior's precision plus a diagonal that stands for the data.
 
-    For a linear model that is one number. Under a level set the data act only along its edges, so
-    a nonlinear model gets one for each node.
+    That is one number, or one for each node. Under a level set the data act only along its edges,
+    so the latter converges far sooner; but the former finds better minima while edges still form.
     """
     space, noise = objective.space, cast(GaussianLikelihood, objective.fit).noise
-    draws = range(8 if objective.is_linear else 32)
+    draws = range(32 if by_node else 8)
     probes = noise.precision(noise.deviations(Random("curvature"), draws))
     squares = row_squares(point.jacobian.apply_transpose(probes)) / len(draws)
     diagonal = _MEAN_SHARE * total(space.comm, squares.sum()) / space.size or 1.0
-    if not objective.is_linear:
+    if by_node:
         diagonal = _NODAL_SHARE * squares + 1e-8 * diagonal  # definite even without a prior
     rows = objective.prior.rows.tocoo()
     prior = Matrix.from_entries(space, space, rows.data, rows.row + space.owned.start, rows.col)
