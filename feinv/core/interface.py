@@ -8,7 +8,7 @@ from scipy import sparse
 
 from feinv.core import sweeps
 from feinv.core.cholesky import Cholesky, analyse, reordered
-from feinv.core.layout import Layout, even_shares
+from feinv.core.space import Euclidean
 
 
 class Interface:
@@ -23,7 +23,7 @@ class Interface:
         order = analyse(schur, schur.shape[0]).order
         self._factor = Cholesky(reordered(schur, order), len(order))
         self._shared = np.argsort(order)[shared]
-        self._shares = Layout(comm, int(even_shares(len(order), comm.size)[comm.rank]))
+        self._shares = Euclidean(len(order), comm)
         self._sweeps_left = len(order) // comm.size // sweeps.WIDEST + 1
 
     def solve(self, summand: np.ndarray) -> np.ndarray:

@@ -41,6 +41,12 @@ class Matrix:
         return cls(rows, columns, sparse.coo_array((values, (i, j)), (rows.size, columns.size)))
 
     @classmethod
+    def from_owned_rows(cls, rows: Layout, columns: Layout, owned: sparse.csr_array) -> Self:
+        """The inverse of `owned_rows`."""
+        part = owned.tocoo()
+        return cls.from_entries(rows, columns, part.data, part.row + rows.owned.start, part.col)
+
+    @classmethod
     def from_diagonal(cls, layout: Layout, diagonal: Block | float) -> Self:
         indices = layout.indices[:, None]
         return cls.from_entries(layout, layout, diagonal, indices, indices)

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 from petsc4py import PETSc
+from scipy import sparse
 
 from feinv.core import checks
 from feinv.core.errors import ConvergenceError, FeinvError, InputError
@@ -94,8 +94,8 @@ def assembled(matrix: Matrix) -> PETSc.Mat:
 
 def copied(matrix: PETSc.Mat, rows: Layout, columns: Layout) -> Matrix:
     """The inverse of `assembled`."""
-    starts, j, values = matrix.getValuesCSR()
-    return Matrix.from_entries(rows, columns, values, rows.indices.repeat(np.diff(starts)), j)
+    owned = sparse.csr_array(matrix.getValuesCSR()[::-1], (rows.local_size, columns.size))
+    return Matrix.from_owned_rows(rows, columns, owned)
 
 
 class Shell:

@@ -36,13 +36,14 @@ def pieces(field: fem.Function, through: np.ndarray | None = None) -> list[Piece
     if len(axes) < 3:
         return [_joined(mesh, _simplices(field, cells), axes)]
     slices = []
+    nodes = cell_nodes(mesh)
     for axis, level in enumerate((low + high) / 2 if through is None else through):
         if not low[axis] <= level <= high[axis]:
             raise InputError(f"The plane {'xyz'[axis]} = {level:g} misses the mesh.")
         # Just off the level, which often runs along facets.
         margin = 1e-7 * (high - low)[axis]
         plane = min(level + margin, high[axis] - margin)
-        heights = cell_nodes(mesh)[:, :, axis] - plane
+        heights = nodes[:, :, axis] - plane
         crossed = cells[(heights.min(axis=1) < 0) & (heights.max(axis=1) >= 0)]
         cut = _cut(_simplices(field, crossed), axis, plane)
         slices.append(_joined(mesh, cut, np.delete(axes, axis), f"{'xyz'[axis]} = {level:.3g}"))

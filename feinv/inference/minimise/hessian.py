@@ -189,9 +189,8 @@ class SparseHessian(Hessian):
         space, (rows, factor, remainder) = self.space, self._parts(())
         if not anywhere(space.comm, np.diff(rows.indptr) > 1):
             return None
-        entries = (2 * rows).tocoo()  # lumping the mass has made the prior too soft on fine scales
-        places = entries.row + space.owned.start, entries.col
-        matrix = Matrix.from_entries(space, space, entries.data, *places)
+        # Doubled, since lumping the mass has made the prior too soft on fine scales.
+        matrix = Matrix.from_owned_rows(space, space, 2 * rows)
         return Contact(space, matrix + Matrix.from_diagonal(space, remainder), factor, self._kept)
 
     def _preconditioner(self, free: Block, extras: Extras) -> Action:

@@ -159,6 +159,5 @@ def _preconditioner(objective: Objective, point: Point, *, by_node: bool = False
     diagonal = _MEAN_SHARE * total(space.comm, squares.sum()) / space.size or 1.0
     if by_node:
         diagonal = _NODAL_SHARE * squares + 1e-8 * diagonal  # definite even without a prior
-    rows = objective.prior.rows.tocoo()
-    prior = Matrix.from_entries(space, space, rows.data, rows.row + space.owned.start, rows.col)
+    prior = Matrix.from_owned_rows(space, space, objective.prior.rows)
     return solver_for(prior + Matrix.from_diagonal(space, diagonal), "hessian").solve
