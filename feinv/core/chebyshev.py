@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.fft import dct
 from scipy.linalg.blas import daxpy
 
 from feinv.core.errors import ConvergenceError
@@ -14,7 +13,11 @@ type Function = Callable[[np.ndarray], np.ndarray]
 type Step = Callable[[np.ndarray, float], np.ndarray]
 """Returns Z x as a new array, to the given relative error."""
 
+type Terms = list[tuple[float, np.ndarray]]
+"""Weights, and arrays of one shape."""
+
 _MOST_TERMS = 2**16
+_CACHED = 2**14
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,10 @@ class Series:
         """The shortest series with errors below `tolerance` times each function's maximum."""
         count = 64
         while count <= 2 * _MOST_TERMS:
-            nodes = np.cos(np.pi * (np.arange(count) + 0.5) / count)
+            nodes = np.cos(angles := np.pi * (np.arange(count) + 0.5) / count)
             values = np.array([f(low + (high - low) * (nodes + 1) / 2) for f in functions])
-            coefficients = dct(values) / count
+            waves = np.fft.rfft(values, 2 * count)[:, :count]
+            coefficients = 2 / count * (waves * np.exp(-1j * angles[0] * np.arange(count))).real
             coefficients[:, 0] /= 2
             tails = np.cumsum(np.abs(coefficients[:, ::-1]), axis=1)[:, ::-1]
             sizes = np.abs(values).max(axis=1, keepdims=True)
@@ -55,41 +59,35 @@ class Series:
     def spread(self, step: Step, x: np.ndarray) -> np.ndarray:
         """fᵢ(Z) x for each function, along a new first axis."""
         results = np.multiply(self.coefficients[:, 0, None, None], x, order="C")
-        before, current = None, x
+        before, current = x, x
         for term, weights in enumerate(self.coefficients.T[1:], 1):
-            following = self._doubled(step, current, term)
-            if before is None:
-                following /= 2
-            else:
-                following -= before
-            before, current = current, following
+            share, others = (1, [(-1.0, before)]) if term > 1 else (0.5, [])
+            before, current = current, self._recur(step, current, term, share, others)
             for result, weight in zip(results, weights, strict=True):
-                add_multiple(result, weight, current)
+                blend(result, 1, [(weight, current)])
         return results
 
     def collect(self, step: Step, xs: np.ndarray) -> np.ndarray:
         """Σ fᵢ(Z) xs[i], by Clenshaw's recurrence."""
-        before, current = np.zeros(xs.shape[1:]), np.tensordot(self.coefficients[:, -1], xs, 1)
+        before: Terms = []
+        current = np.tensordot(self.coefficients[:, -1], xs, 1)
         for term in range(len(self) - 2, -1, -1):
-            following = self._doubled(step, current, term + 1)
-            if term == 0:
-                following /= 2
-            following -= before
-            for x, weight in zip(xs, self.coefficients[:, term], strict=True):
-                add_multiple(following, weight, x)
-            before, current = current, following
+            others = [*before, *zip(self.coefficients[:, term], xs, strict=True)]
+            before = [(-1.0, current)]
+            current = self._recur(step, current, term + 1, 1 if term else 0.5, others)
         return current
 
-    def _doubled(self, step: Step, x: np.ndarray, term: int) -> np.ndarray:
-        """Twice Z x, with the interval mapped to [−1, 1].
+    def _recur(
+        self, step: Step, x: np.ndarray, term: int, share: float, others: Terms
+    ) -> np.ndarray:
+        """A share of twice Z x, with the interval mapped to [−1, 1], plus other terms.
 
         An error here reaches only this term and the later ones, so late steps may be rough.
         """
         factor = 4 / (self.high - self.low)
         allowed = self.tolerance / (len(self) * self.tails[term] * factor * self.high)
-        result = np.ascontiguousarray(step(x, allowed))
-        result *= factor
-        add_multiple(result, -2 * (self.high + self.low) / (self.high - self.low), x)
+        result, middle = np.ascontiguousarray(step(x, allowed)), (self.high + self.low) / 2
+        blend(result, share * factor, [(-share * factor * middle, x), *others])
         return result
 
 
@@ -107,7 +105,12 @@ def iteration(low: float, high: float, tolerance: float) -> Iterator[tuple[float
         before, gain = gain, following
 
 
-def add_multiple(target: np.ndarray, factor: float, x: np.ndarray) -> None:
-    """target += factor * x, without NumPy's temporary array; `target` is C-ordered."""
-    if target.size:
-        daxpy(x.ravel(), target.ravel(), a=factor)
+def blend(target: np.ndarray, factor: float, terms: Terms) -> None:
+    """Scale the C-ordered `target` and add the terms, in one pass through main memory."""
+    flat, terms = target.ravel(), [(weight, x.ravel()) for weight, x in terms]
+    for start in range(0, flat.size, _CACHED):
+        run = slice(start, start + _CACHED)
+        if factor != 1:
+            flat[run] *= factor
+        for weight, x in terms:
+            daxpy(x[run], flat[run], a=weight)

@@ -62,7 +62,7 @@ class Cholesky:
         _scale_columns(values, starts)
         shape = pivots, matrix.shape[0]
         self._upper = sparse.csr_array((values, factor.indices[:size], starts), shape)  # I − Lᵀ
-        self._inverse_pivots = roots[:, None] ** -2
+        self._inverse_pivots = roots**-2
 
     def schur(self) -> np.ndarray:
         """The dense Schur complement on the other rows."""
@@ -73,11 +73,10 @@ class Cholesky:
     def forward(self, tile: np.ndarray) -> None:
         """In place; the last rows are then the right-hand side for the Schur complement."""
         sweeps.add_transposed(self._upper, tile, tile)
-        tile[: len(self._inverse_pivots)] *= self._inverse_pivots
 
     def backward(self, tile: np.ndarray) -> None:
         """Finish the solve in place, given the solution in the last rows."""
-        sweeps.add_product(self._upper, tile, tile)
+        sweeps.substitute(self._upper, self._inverse_pivots, tile)
 
 
 def _factor(matrix: sparse.csc_array) -> sparse.csc_array:

@@ -1,5 +1,6 @@
 """Distributed sparse matrices."""
 
+import copy
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,29 +9,29 @@ from scipy import sparse
 
 from feinv.core import sweeps
 from feinv.core.layout import Block, Exchange, Layout
+from feinv.core.parallel import anywhere, total
 
 
 class Matrix:
-    """The sum over ranks of each rank's `part`, a SciPy sparse array in global numbering.
+    """The sum over ranks of each rank's `part`, whose rows have the ascending global `numbers`.
 
     A rank holds whichever entries it computed, such as those of its own cells; nothing has to be
-    sent to the owners of their rows. All methods are collective.
+    sent to the owners of their rows. By default the numbers are those of the owned rows. Columns
+    are numbered globally. `count` is the number of entries on all ranks. Methods are collective.
     """
 
-    def __init__(self, rows: Layout, columns: Layout, part: Any) -> None:
+    def __init__(
+        self,
+        rows: Layout,
+        columns: Layout,
+        part: sparse.csr_array,
+        numbers: np.ndarray | None = None,
+    ) -> None:
         self.rows, self.columns = rows, columns
-        entries: tuple[Any, ...]
-        if sparse.issparse(part) and part.format == "csr":  # kept in its order: sorting is slow
-            self._row_numbers, _ = compact(np.flatnonzero(np.diff(part.indptr)), rows)
-            self._column_numbers, j = compact(part.indices, columns)
-            entries = part.data, j, np.append(part.indptr[self._row_numbers], part.indptr[-1:])
-        else:
-            part = sparse.coo_array(part)
-            self._row_numbers, i = compact(part.row, rows)
-            self._column_numbers, j = compact(part.col, columns)
-            entries = part.data, (i, j)
-        shape = len(self._row_numbers), len(self._column_numbers)
-        self._local = sparse.csr_array(entries, shape=shape, dtype=float)
+        self._row_numbers, places = compact(rows.indices if numbers is None else numbers, rows)
+        self._column_numbers, part = narrowed(part, columns)
+        self._local = _spread(part, places, len(self._row_numbers)).astype(float, copy=False)
+        self.count = int(total(rows.comm, self._local.nnz))
         self._row_exchange = Exchange(rows, self._row_numbers)
         self._column_exchange = Exchange(columns, self._column_numbers)
 
@@ -38,60 +39,91 @@ class Matrix:
     def from_entries(cls, rows: Layout, columns: Layout, values: Any, i: Any, j: Any) -> Self:
         """From this rank's values and their global rows and columns, broadcast together."""
         values, i, j = (array.ravel() for array in np.broadcast_arrays(values, i, j))
-        return cls(rows, columns, sparse.coo_array((values, (i, j)), (rows.size, columns.size)))
-
-    @classmethod
-    def from_owned_rows(cls, rows: Layout, columns: Layout, owned: sparse.csr_array) -> Self:
-        """The inverse of `owned_rows`."""
-        part = owned.tocoo()
-        return cls.from_entries(rows, columns, part.data, part.row + rows.owned.start, part.col)
+        numbers, i = compact(i, rows)
+        part = sparse.csr_array((values, (i, j)), (len(numbers), columns.size), dtype=float)
+        return cls(rows, columns, part, numbers)
 
     @classmethod
     def from_diagonal(cls, layout: Layout, diagonal: Block | float) -> Self:
         indices = layout.indices[:, None]
         return cls.from_entries(layout, layout, diagonal, indices, indices)
 
+    @classmethod
+    def from_gram(cls, layout: Layout, part: sparse.csr_array, weights: Any) -> Self:
+        """The sum over ranks of partᵀ weights part, for a part with global column numbers."""
+        numbers, part = narrowed(part, layout)
+        gram = (part.T @ (weights @ part)).T  # by rows, since it is symmetric
+        return cls(layout, layout, _widened(gram, numbers, layout), numbers)
+
+    @property
+    def values(self) -> np.ndarray:
+        """This rank's entries, in the order of `part`."""
+        return self._local.data
+
+    def filled(self, values: np.ndarray) -> Self:
+        """A new matrix on the same places."""
+        matrix = copy.copy(self)
+        matrix._local = refilled(self._local, values)
+        vars(matrix).pop("diagonal", None)
+        return matrix
+
     def apply(self, block: Block) -> Block:
+        def task(tile: np.ndarray) -> np.ndarray:
+            return sweeps.product(self._local, tile)
+
         fetched = self._column_exchange.fetch(block)
-        return self._row_exchange.add(self._sweep(sweeps.add_product, fetched, 0))
+        return self._row_exchange.add(sweeps.by_tiles(task, fetched, self._local.shape[0]))
 
     def apply_transpose(self, block: Block) -> Block:
-        fetched = self._row_exchange.fetch(block)
-        return self._column_exchange.add(self._sweep(sweeps.add_transposed, fetched, 1))
+        def task(tile: np.ndarray) -> np.ndarray:
+            return sweeps.add_transposed(self._local, tile, sweeps.zeros(size, tile.shape[1]))
 
-    def _sweep(self, sweep: Any, array: np.ndarray, axis: int) -> np.ndarray:
-        rows = self._local.shape[axis]
-        return sweeps.by_tiles(
-            lambda tile: sweep(self._local, tile, sweeps.zeros(rows, tile.shape[1])), array, rows
-        )
+        fetched, size = self._row_exchange.fetch(block), self._local.shape[1]
+        return self._column_exchange.add(sweeps.by_tiles(task, fetched, size))
 
     @property
     def part(self) -> sparse.coo_array:
-        local = self._local.tocoo()
-        places = self._row_numbers[local.row], self._column_numbers[local.col]
-        return sparse.coo_array((local.data, places), (self.rows.size, self.columns.size))
+        """This rank's entries, in global numbering."""
+        i = self._row_numbers.repeat(np.diff(self._local.indptr))
+        places = i, self._column_numbers[self._local.indices]
+        return sparse.coo_array((self.values, places), (self.rows.size, self.columns.size))
 
     def __add__(self, other: "Matrix") -> "Matrix":
-        return Matrix(self.rows, self.columns, sum_of([self.part, other.part]))
+        mine, theirs = (
+            (m._row_numbers, m._column_numbers, m._local.indptr, m._local.indices)
+            for m in (self, other)
+        )
+        if not anywhere(self.rows.comm, not all(map(np.array_equal, mine, theirs))):
+            return self.filled(self.values + other.values)
+        both = sum_of([self.part, other.part])
+        return Matrix.from_entries(self.rows, self.columns, both.data, both.row, both.col)
 
     def __rmul__(self, factor: float) -> "Matrix":
-        return Matrix(self.rows, self.columns, factor * self.part)
+        return self.filled(factor * self.values)
 
     def scaled(self, left: Block | None = None, right: Block | None = None) -> "Matrix":
         """diag(left) A diag(right)."""
-        part, local = self.part, self._local.tocoo()
+        values = self.values
         if left is not None:
-            part.data = part.data * self._row_exchange.fetch(left)[local.row, 0]
+            values = values * self._row_exchange.fetch(left).repeat(np.diff(self._local.indptr))
         if right is not None:
-            part.data = part.data * self._column_exchange.fetch(right)[local.col, 0]
-        return Matrix(self.rows, self.columns, part)
+            values = values * self._column_exchange.fetch(right)[self._local.indices, 0]
+        return self.filled(values)
+
+    def within(self, chosen: Block) -> np.ndarray:
+        """Whether the row and the column of each of the `values` are among the chosen ones."""
+        rows = (self._row_exchange.fetch(chosen) > 0).repeat(np.diff(self._local.indptr))
+        return rows & (self._column_exchange.fetch(chosen)[:, 0] > 0)[self._local.indices]
 
     @property
     def T(self) -> "Matrix":
-        return Matrix(self.columns, self.rows, self.part.T)
+        part = _widened(self._local.T.tocsr(), self._row_numbers, self.rows)
+        return Matrix(self.columns, self.rows, part, self._column_numbers)
 
     def __matmul__(self, other: "Matrix") -> "Matrix":
-        return Matrix(self.rows, other.columns, self.T.owned_rows().T @ other.owned_rows())
+        i, left = narrowed(self.T.owned_rows(), self.rows)
+        j, right = narrowed(other.owned_rows(), other.columns)
+        return Matrix(self.rows, other.columns, _widened((right.T @ left).T, j, other.columns), i)
 
     @cached_property
     def diagonal(self) -> Block:
@@ -103,33 +135,72 @@ class Matrix:
     def owned_rows(self) -> sparse.csr_array:
         """The complete rows that this rank owns, with global column numbers."""
         comm, starts = self.rows.comm, self.rows.starts
-        cuts = np.searchsorted(self._row_numbers, starts)
-        pieces: list[Any] = []
+        cuts, pieces = np.searchsorted(self._row_numbers, starts), []
         for rank, count in enumerate(self.rows.counts):
-            piece = self._local[cuts[rank] : cuts[rank + 1]].tocoo()
-            i = self._row_numbers[cuts[rank] + piece.row] - starts[rank]
-            places = np.array([i, self._column_numbers[piece.col]], dtype=np.int32)
-            pieces.append(sparse.coo_array((piece.data, places), (count, self.columns.size)))
-        own, pieces[comm.rank] = pieces[comm.rank], None  # not worth pickling
-        return sum_of([own if piece is None else piece for piece in comm.alltoall(pieces)]).tocsr()
-
-    def whole(self) -> sparse.csr_array:
-        """The complete matrix, the same on every rank."""
-        return sum_of(self.rows.comm.allgather(self.part)).tocsr()
+            run = slice(cuts[rank], cuts[rank + 1])
+            piece = _widened(self._local[run], self._column_numbers, self.columns)
+            if rank == comm.rank:
+                own = piece
+            elif piece.nnz:
+                piece = piece.tocoo()
+                places = self._row_numbers[run][piece.row] - int(starts[rank]), piece.col
+                piece = sparse.coo_array((piece.data, places), (count, self.columns.size))
+            pieces.append(piece if rank != comm.rank and piece.nnz else None)
+        if received := [piece for piece in comm.alltoall(pieces) if piece is not None]:
+            return sum_of([own.tocoo(), *received]).tocsr()
+        own.sum_duplicates()
+        return own
 
 
 def compact(numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
     """The rows of `layout` that are owned or among `numbers`, and each number's place in them."""
-    if len(numbers) + layout.local_size < layout.size // 8:  # a mask of all rows would be too large
-        used = np.union1d(numbers, layout.indices).astype(np.int32)
-        return used, np.searchsorted(used, numbers).astype(np.int32)
-    is_used = np.zeros(layout.size, dtype=bool)
-    is_used[numbers] = is_used[layout.owned] = True
-    places = np.cumsum(is_used, dtype=np.int32) - 1
-    return np.flatnonzero(is_used).astype(np.int32), places[numbers]
+    start, stop = layout.owned.start, layout.owned.stop
+    is_foreign = (numbers < start) | (numbers >= stop)
+    if (count := np.count_nonzero(is_foreign)) > layout.size // 8:  # a mask beats sorting so many
+        is_used = np.zeros(layout.size, dtype=bool)
+        is_used[numbers] = is_used[layout.owned] = True
+        places = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
+        return np.flatnonzero(is_used).astype(np.int32), places[numbers]
+    foreign, among = np.unique(numbers[is_foreign], return_inverse=True)
+    below = int(np.searchsorted(foreign, start))
+    places = numbers.astype(np.int32, copy=bool(count or start))
+    if count or start:
+        places += below - start
+        places[is_foreign] = among + layout.local_size * (among >= below)
+    return np.insert(foreign.astype(np.int32), below, layout.indices), places
+
+
+def narrowed(part: sparse.csr_array, columns: Layout) -> tuple[np.ndarray, sparse.csr_array]:
+    """The columns that are owned or in use, and the part with these alone."""
+    numbers, places = compact(part.indices, columns)
+    return numbers, _csr(part.data, places, part.indptr, len(numbers))
+
+
+def refilled(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    result = copy.copy(matrix)
+    result.data = values
+    return result
 
 
 def sum_of(parts: list[sparse.coo_array]) -> sparse.coo_array:
     """Unlike SciPy's sum this keeps stored zeros, so that patterns do not depend on values."""
     values, i, j = (np.concatenate([getattr(p, k) for p in parts]) for k in ("data", "row", "col"))
     return sparse.coo_array((values, (i, j)), parts[0].shape)
+
+
+def _widened(part: sparse.csr_array, numbers: np.ndarray, columns: Layout) -> sparse.csr_array:
+    """The inverse of `narrowed`."""
+    return _csr(part.data, numbers[part.indices], part.indptr, columns.size)
+
+
+def _spread(part: sparse.csr_array, places: np.ndarray, rows: int) -> sparse.csr_array:
+    """With its rows at these ascending places among empty ones."""
+    lengths = np.zeros(rows + 1, dtype=np.int64)
+    lengths[places + 1] = np.diff(part.indptr)
+    return _csr(part.data, part.indices, lengths.cumsum(), part.shape[1])
+
+
+def _csr(values: Any, columns: np.ndarray, starts: np.ndarray, width: int) -> sparse.csr_array:
+    """SciPy would widen the columns to the type of the starts."""
+    starts = starts.astype(sparse.get_index_dtype(maxval=len(values)), copy=False)
+    return sparse.csr_array((values, columns, starts), (len(starts) - 1, width))

@@ -1,12 +1,11 @@
 """Functions of a well-conditioned sparse matrix, by a Chebyshev series in the matrix itself."""
 
 import numpy as np
-from scipy import sparse
 
 from feinv.core import sweeps
 from feinv.core.chebyshev import Series
 from feinv.core.layout import Block, Exchange
-from feinv.core.matrix import Matrix, compact
+from feinv.core.matrix import Matrix, narrowed, refilled
 
 
 class Balanced:
@@ -24,13 +23,13 @@ class Balanced:
     """
 
     def __init__(self, matrix: Matrix) -> None:
-        self.scale, rows = np.sqrt(matrix.diagonal), matrix.owned_rows()
-        numbers, columns = compact(rows.indices, matrix.rows)
+        self.scale = np.sqrt(matrix.diagonal)
+        numbers, rows = narrowed(matrix.owned_rows(), matrix.rows)
         self._exchange = Exchange(matrix.rows, numbers)
         self.own = self._exchange.own
         values = rows.data / np.repeat(self.scale, np.diff(rows.indptr))
-        values /= self._exchange.fetch(self.scale)[columns, 0]
-        self._rows = sparse.csr_array((values, columns, rows.indptr), (rows.shape[0], len(numbers)))
+        values /= self._exchange.fetch(self.scale)[rows.indices, 0]
+        self._rows = refilled(rows, values)
 
     def padded(self, columns: int) -> np.ndarray:
         return sweeps.zeros(self._rows.shape[1], columns)

@@ -1,13 +1,10 @@
 """Sparse matrices whose values change while their pattern stays, and solves with them."""
 
-import copy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from petsc4py import PETSc
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from feinv.core import petsc
 from feinv.core.errors import ConvergenceError, InputError
@@ -21,29 +18,6 @@ from feinv.core.subdomain import Subdomain
 
 _SMALL_FACTOR = 1_000_000
 """Up to so many entries, SuperLU on each rank is quicker than MUMPS across them."""
-
-
-class Pattern(Matrix):
-    """A matrix that takes new `values`, in the order of `part`, without being sorted again."""
-
-    def __init__(self, rows: Layout, columns: Layout, part: Any) -> None:
-        super().__init__(rows, columns, part)
-        self.count = int(total(rows.comm, self._local.nnz))
-
-    @property
-    def values(self) -> np.ndarray:
-        return self._local.data
-
-    def filled(self, values: np.ndarray) -> "Pattern":
-        """A new matrix on the same places."""
-        matrix = copy.copy(self)
-        matrix._local = _refilled(self._local, values)
-        return matrix
-
-    def within(self, chosen: Block) -> np.ndarray:
-        """Whether the row and the column of each place are both among the chosen ones."""
-        rows = (self._row_exchange.fetch(chosen)[:, 0] > 0).repeat(np.diff(self._local.indptr))
-        return rows & (self._column_exchange.fetch(chosen)[:, 0] > 0)[self._local.indices]
 
 
 @dataclass(frozen=True)
@@ -62,42 +36,43 @@ class Factoriser:
     other gets an LU factor. `name` selects the PETSc options, which override these choices.
     """
 
-    def __init__(self, space: Layout, pattern: Pattern, free: Block, name: str) -> None:
+    def __init__(self, space: Layout, pattern: Matrix, free: Block, name: str) -> None:
         self._space, self._name, self.free = space, name, free
         self._probe = free * (0.5 + Random("probe").uniform(space.indices.astype(np.uint64), [0]))
-        self._last: tuple[Pattern, Inverse] | None = None
+        self._last: tuple[Matrix, Inverse] | None = None
         self._was_definite: bool | None = None  # if never, Cholesky is not tried again
         self._route(pattern)
-        labels = self._owned(np.arange(1.0, len(self._columns) + 1))
-        self._subdomain = subdomain = Subdomain(self._distributed(labels))
+        self._subdomain = subdomain = Subdomain(space, self._owned(self._columns))
         self._entries = pattern.count
         if subdomain.fits:
-            self._order = subdomain.matrix.data.astype(np.int32) - 1
             self._entries += int(total(space.comm, subdomain.analysis.counts.sum()))
         options = [key for key in petsc.user_options(name) if "_snes_" not in key]
         self._is_ours = subdomain.fits and not options
 
-    def __call__(self, matrix: Pattern) -> Inverse:
+    def __call__(self, matrix: Matrix) -> Inverse:
         """The inverse, which takes and gives zeros in the fixed rows. Raises if it is singular."""
         if self._last is None or self._last[0] is not matrix:
             self._last = None  # frees the old factor before the new one is made
             self._last = matrix, self._invert(matrix)
         return self._last[1]
 
-    def _route(self, pattern: Pattern) -> None:
+    def _route(self, pattern: Matrix) -> None:
         """Find where each entry falls in its owner's rows. Fixed rows become the identity's."""
-        space, n, (i, j) = self._space, self._space.size, pattern.part.coords
+        space, (i, j) = self._space, pattern.part.coords
         owners = np.where(pattern.within(self.free), np.searchsorted(space.starts, i, "right"), 0)
         ranks = range(space.comm.size)
         self._routes = [np.flatnonzero(owners == rank + 1).astype(np.int32) for rank in ranks]
-        sent = space.comm.alltoall([i[route] * np.int64(n) + j[route] for route in self._routes])
-        wanted = np.concatenate([*sent, space.indices * (n + 1)])
-        codes, targets = np.unique(wanted, return_inverse=True)
-        self._targets, self._columns = targets.astype(np.int32), (codes % n).astype(np.int32)
-        self._diagonal = self._targets[len(targets) - space.local_size :]
-        self._starts = np.searchsorted(codes, np.append(space.indices, space.owned.stop) * n)
+        sent = space.comm.alltoall([(i[route], j[route]) for route in self._routes])
+        own = space.indices.astype(np.int32)
+        i, j = map(np.concatenate, zip(*sent, (own, own), strict=True))
+        i -= space.owned.start
+        rows = sparse.csr_array((np.ones(len(i), dtype=bool), (i, j)), (len(own), space.size))
+        self._columns, self._starts = rows.indices, rows.indptr
+        rows.data = np.arange(rows.nnz, dtype=np.int32)
+        self._targets = rows[i, j] if len(i) else i
+        self._diagonal = self._targets[len(i) - len(own) :]
 
-    def _invert(self, matrix: Pattern) -> Inverse:
+    def _invert(self, matrix: Matrix) -> Inverse:
         comm, free = self._space.comm, self.free
         sizes = free * matrix.filled(np.abs(matrix.values)).apply(self._probe)
         if not anywhere(comm, sizes < np.finfo(float).tiny * free):
@@ -119,7 +94,7 @@ class Factoriser:
             "condition missing, or is a coefficient zero (such as the unknown, at its start)?"
         )
 
-    def _sign(self, matrix: Pattern, sizes: Block) -> float:
+    def _sign(self, matrix: Matrix, sizes: Block) -> float:
         """±1 for a symmetric matrix that may be definite with that sign, and otherwise 0."""
         comm, probe = self._space.comm, self._probe
         image = self.free * matrix.apply(probe)
@@ -137,15 +112,13 @@ class Factoriser:
         if anywhere(self._space.comm, sign * values[self._diagonal] <= 0):
             raise _NoFactor
         if self._is_ours:
-            subdomain = copy.copy(self._subdomain)
-            subdomain.matrix = _refilled(subdomain.matrix, sign * values[self._order])
             try:
                 with np.errstate(all="ignore"):
-                    solve = DirectSolver(subdomain).solve
+                    solve = DirectSolver(self._subdomain, sign * values).solve
             except InputError:
                 raise _NoFactor from None
         else:
-            matrix = self._distributed(self._owned(sign * values))
+            matrix = Matrix(self._space, self._space, self._owned(sign * values))
             method = "cholesky" if self._subdomain.fits else "hypre"
             solve = PetscSolver(matrix, self._name, method).solve
         signed = solve if sign > 0 else lambda block: -solve(block)
@@ -154,10 +127,10 @@ class Factoriser:
     def _lu(self, values: np.ndarray) -> tuple[Action, Action]:
         space, rows = self._space, self._owned(values)
         if not self._is_ours or self._entries > _SMALL_FACTOR:
-            solver = _PetscLU(self._distributed(rows), self._name)
+            solver = _PetscLU(Matrix(space, space, rows), self._name)
             return solver.solve, lambda block: solver.solve(block, transposed=True)
         try:
-            factor = splu(sparse.vstack(space.comm.allgather(rows), format="csr").T)
+            factor = sparse.linalg.splu(sparse.vstack(space.comm.allgather(rows), format="csr").T)
         except RuntimeError:
             raise _NoFactor from None
 
@@ -166,7 +139,7 @@ class Factoriser:
 
         return action("T"), action("N")
 
-    def _summed(self, matrix: Pattern, unit: float) -> np.ndarray:
+    def _summed(self, matrix: Matrix, unit: float) -> np.ndarray:
         """The values in this rank's own rows, with `unit` on the diagonal of the fixed ones."""
         received = self._space.comm.alltoall([matrix.values[route] for route in self._routes])
         return np.bincount(
@@ -176,16 +149,6 @@ class Factoriser:
     def _owned(self, values: np.ndarray) -> sparse.csr_array:
         shape = self._space.local_size, self._space.size
         return sparse.csr_array((values, self._columns, self._starts), shape)
-
-    def _distributed(self, rows: sparse.csr_array) -> Matrix:
-        space, part = self._space, rows.tocoo()
-        return Matrix.from_entries(space, space, part.data, part.row + space.owned.start, part.col)
-
-
-def _refilled(matrix: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
-    result = copy.copy(matrix)
-    result.data = values
-    return result
 
 
 class _NoFactor(Exception):

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from slepc4py import SLEPc
 
 from feinv.core import petsc, sweeps
 from feinv.core.chebyshev import Function, Series
@@ -34,8 +33,8 @@ class Pencil:
         """Pinned rows and columns keep their diagonal entry alone, so zeros there stay zeros."""
         if not anywhere(self.layout.comm, self.pinned):
             return matrix
-        diagonal = Matrix.from_diagonal(self.layout, matrix.diagonal * self.pinned)
-        return matrix.scaled(self.free, self.free) + diagonal
+        kept = matrix.within(self.free) | np.equal(*matrix.part.coords)
+        return matrix.filled(matrix.values * kept)
 
     @cached_property
     def highest(self) -> float:
@@ -45,6 +44,8 @@ class Pencil:
 
     def top_eigenvalue(self, solver: Solver) -> float:
         """A close upper bound on the eigenvalues of A⁻¹M, for the matrix A of `solver`."""
+        from slepc4py import SLEPc  # few jobs need it
+
         shell = petsc.Shell(lambda x: solver.solve(self.mass.apply(self.free * x)))
         matrix = shell.matrix(self.layout)
         start = matrix.createVecRight()

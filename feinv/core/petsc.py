@@ -95,7 +95,7 @@ def assembled(matrix: Matrix) -> PETSc.Mat:
 def copied(matrix: PETSc.Mat, rows: Layout, columns: Layout) -> Matrix:
     """The inverse of `assembled`."""
     owned = sparse.csr_array(matrix.getValuesCSR()[::-1], (rows.local_size, columns.size))
-    return Matrix.from_owned_rows(rows, columns, owned)
+    return Matrix(rows, columns, owned)
 
 
 class Shell:

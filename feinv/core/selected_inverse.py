@@ -28,7 +28,7 @@ def inverse_diagonal(
     subdomain = Subdomain.of(a)
     if not subdomain.fits:
         return None
-    stiffness, mass = subdomain.matrix, subdomain.localise(m)
+    stiffness, mass = (subdomain.filled(matrix.owned_rows().data) for matrix in (a, m))
     values = np.zeros(stiffness.nnz)
     for shift, weight in terms:
         series = np.zeros((order + 1, stiffness.nnz))

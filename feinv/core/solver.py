@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from petsc4py import PETSc
 from scipy import sparse
 
 from feinv.core import petsc, sweeps
-from feinv.core.chebyshev import add_multiple, iteration
+from feinv.core.chebyshev import blend, iteration
 from feinv.core.cholesky import Cholesky
 from feinv.core.interface import Interface
 from feinv.core.layout import Block
@@ -72,14 +73,13 @@ def solver_for(matrix: Matrix, name: str) -> Solver:
         return PetscSolver(matrix, name, "cholesky" if subdomain.fits else "hypre")
     cost = _MULTIGRID_COST
     if subdomain.fits:
-        factor, entries = total(
-            matrix.rows.comm, [subdomain.analysis.counts.sum(), subdomain.matrix.nnz]
-        )
+        values = matrix.owned_rows().data
+        factor, entries = total(matrix.rows.comm, [subdomain.analysis.counts.sum(), len(values)])
         cost = 2 * factor // max(entries, 1)
     if cost > _LEAST_POLYNOMIAL_COST and (polynomial := PolynomialSolver.within(matrix, cost)):
         return polynomial
     if subdomain.fits:
-        return DirectSolver(subdomain)
+        return DirectSolver(subdomain, values)
     return MultigridSolver.within(matrix, name, _PETSC_COST) or PetscSolver(matrix, name, "hypre")
 
 
@@ -91,8 +91,8 @@ class DirectSolver(Solver):
     summand of that of a dual one.
     """
 
-    def __init__(self, subdomain: Subdomain) -> None:
-        local, pivots, shared = subdomain.matrix, subdomain.pivots, subdomain.shared
+    def __init__(self, subdomain: Subdomain, values: np.ndarray) -> None:
+        local, pivots, shared = subdomain.filled(values), subdomain.pivots, subdomain.shared
         self._subdomain, self._places = subdomain, subdomain.places
         if subdomain.interface_size:
             # This rank's summand on the shared rows need not be definite, but their sum is.
@@ -115,7 +115,7 @@ class DirectSolver(Solver):
 
     def multiplier(self, matrix: Matrix) -> Task:
         local = self._subdomain.localise(matrix)
-        return lambda tile: sweeps.add_product(local, tile, sweeps.zeros(*tile.shape))
+        return partial(sweeps.product, local)
 
     def run(self, task: Task, block: Block, inputs: int = 1, outputs: int = 1) -> Block:
         size = len(self._subdomain.numbers)
@@ -197,8 +197,7 @@ class MultigridSolver(_Iterative):
         for momentum, weight in iteration(self._lowest, 1, tolerance):
             if momentum:
                 matrix.combine(change, array, residual, -1, 0, 0, 1)
-                change *= momentum
-            add_multiple(change, weight, self._cycle.apply(residual))
+            blend(change, momentum, [(weight, self._cycle.apply(residual))])
             array += change[matrix.own]
         return np.divide(array, matrix.scale, out=array)
 

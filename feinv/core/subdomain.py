@@ -1,13 +1,13 @@
 """Cuts a distributed symmetric matrix into the ranks' interiors and the interface between them."""
 
-import copy
 from hashlib import sha1
 
 import numpy as np
 from scipy import sparse
 
 from feinv.core import cholesky
-from feinv.core.matrix import Matrix, sum_of
+from feinv.core.layout import Layout
+from feinv.core.matrix import Matrix, refilled
 from feinv.core.parallel import anywhere, largest, total
 
 _recent: dict[tuple[int, tuple[bytes, ...]], "Subdomain"] = {}
@@ -20,8 +20,8 @@ class Subdomain:
     one block for each rank, so each can eliminate its *interior* alone. What remains on the
     interface is small, and every rank holds it. On one rank the interface is empty.
 
-    The *local rows* are the interior, in the order of elimination, and then the interface rows
-    that this rank owns or touches.
+    It is made from the pattern of the owned rows. The *local rows* are the interior, in the order
+    of elimination, and then the interface rows that this rank owns or touches.
 
     Attributes
     ----------
@@ -33,18 +33,15 @@ class Subdomain:
         The local row of each owned row.
     shared
         The place in the interface of each local row after the interior.
-    matrix
-        The matrix as `localise` gives it.
     """
 
-    def __init__(self, matrix: Matrix) -> None:
-        self._layout = layout = matrix.rows.bare()
+    def __init__(self, layout: Layout, pattern: sparse.csr_array) -> None:
+        self._layout = layout = layout.bare()
         self.comm, start, stop = layout.comm, layout.owned.start, layout.owned.stop
         self._entries = np.inf
         if layout.counts.max() > cholesky.MOST_ROWS:
             return
-        rows = matrix.owned_rows().tocoo()
-        values, rows.data = rows.data, np.arange(rows.nnz, dtype=np.int32)
+        rows = refilled(pattern, np.arange(pattern.nnz, dtype=np.int32)).tocoo(copy=False)
         coupled = np.union1d(rows.row[rows.col < start] + start, rows.col[rows.col >= stop])
         interface = np.unique(np.concatenate(self.comm.allgather(coupled)))
         ghosts = rows.col[(rows.col < start) | (rows.col >= stop)]
@@ -61,36 +58,30 @@ class Subdomain:
         self.numbers[: self.pivots] = interior[self.analysis.order]
         self.places = self._places()
         self._sources = cholesky.reordered(unordered, self.analysis.order)
-        self.matrix = self._filled(values)
         entries = self.analysis.counts.sum() + 2 * total(self.comm, len(self.shared) ** 2)
         self._entries = largest(self.comm, entries)
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Subdomain":
-        """The same, but quick for a recent pattern; the matrices of one mesh share theirs."""
+        """Quick for a recent pattern; the matrices of one mesh share theirs."""
         rows, comm = matrix.owned_rows(), matrix.rows.comm
         key = tuple(comm.allgather(sha1(rows.indptr.tobytes() + rows.indices.tobytes()).digest()))
         known = _recent.pop((id(comm), key), None)
         if anywhere(comm, known is None) or known is None:
-            known = cls(matrix)
+            known = cls(matrix.rows, rows)
         _recent[id(comm), key] = known
         if len(_recent) > 3:
             del _recent[next(iter(_recent))]
-        subdomain = copy.copy(known)
-        if known.fits:
-            subdomain.matrix = known._filled(rows.data)
-        return subdomain
+        return known
 
     @property
     def fits(self) -> bool:
         """Whether the factor is within the limits on every rank. If not, use nothing else."""
         return self._entries <= cholesky.MOST_ENTRIES
 
-    def _filled(self, values: np.ndarray) -> sparse.csr_array:
-        """The local matrix, from the values of the owned rows."""
-        matrix = copy.copy(self._sources)
-        matrix.data = values[self._sources.data]
-        return matrix
+    def filled(self, values: np.ndarray) -> sparse.csr_array:
+        """What `localise` gives for the matrix with these values in its owned rows."""
+        return refilled(self._sources, values[self._sources.data])
 
     def _places(self) -> np.ndarray:
         start, stop = self._layout.owned.start, self._layout.owned.stop
@@ -114,19 +105,24 @@ class Subdomain:
 
         Dense corners keep their zeros, so that the pattern does not depend on the values.
         """
-        parts = []
-        for shared, block in self.comm.allgather((self.shared.astype(np.int32), corner)):
-            if isinstance(block, np.ndarray):
-                values, i, j = (
-                    block.ravel(),
-                    shared.repeat(len(shared)),
-                    np.tile(shared, len(shared)),
-                )
-            else:
-                entries = block.tocoo()
-                values, i, j = entries.data, shared[entries.row], shared[entries.col]
-            parts.append(sparse.coo_array((values, (i, j)), (self.interface_size,) * 2))
-        return sum_of(parts).tocsr()
+        if isinstance(corner, np.ndarray):
+            count = len(corner)
+            pattern = np.tile(np.arange(count, dtype=np.int32), count), count * np.arange(count + 1)
+            corner = sparse.csr_array((corner.ravel(), *pattern), corner.shape)
+        shares, corners = zip(*self.comm.allgather((self.shared, corner)), strict=True)
+        numbers = np.concatenate(shares).astype(np.int32)
+        starts = np.cumsum([0, *map(len, shares)])
+        whole = sparse.vstack(
+            [
+                sparse.csr_array((c.data, c.indices + start, c.indptr), (c.shape[0], len(numbers)))
+                for start, c in zip(starts, corners, strict=False)
+            ]
+        )
+        for _ in range(2):  # transposing sorts long rows in linear time
+            parts = whole.data, numbers[whole.indices], whole.indptr
+            whole = sparse.csr_array(parts, (whole.shape[0], self.interface_size)).T.tocsr()
+        whole.sum_duplicates()
+        return whole
 
     def _localise(self, rows: sparse.coo_array) -> sparse.csr_array:
         start, stop = self._layout.owned.start, self._layout.owned.stop

@@ -21,26 +21,32 @@ WIDEST = 32
 np.empty(30 * 2**20, dtype=np.uint8)
 
 
-def zeros(rows: int, columns: int) -> np.ndarray:
+def empty(rows: int, columns: int, allocate: Any = np.empty) -> np.ndarray:
     """An array that starts on a cache line; rows that straddle two are a third slower."""
-    room = np.zeros(rows * columns + 8)
+    room = allocate(rows * columns + 8)
     start = -room.ctypes.data % 64 // 8
     return room[start : start + rows * columns].reshape(rows, columns)
 
 
+def zeros(rows: int, columns: int) -> np.ndarray:
+    return empty(rows, columns, np.zeros)
+
+
 def copy(tile: np.ndarray) -> np.ndarray:
-    result = zeros(*tile.shape)
+    result = empty(*tile.shape)
     result[:] = tile
     return result
 
 
-def add_product(matrix: sparse.csr_array, tile: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """out += matrix @ tile, from the last row up.
-
-    With ``out is tile`` and a strictly upper triangle U, this solves with I − U.
-    """
-    _gather(matrix.indptr, matrix.indices, matrix.data, tile, out, (0,) * tile.shape[1])
+def product(matrix: sparse.csr_array, tile: np.ndarray) -> np.ndarray:
+    out, lanes = empty(matrix.shape[0], tile.shape[1]), (0,) * tile.shape[1]
+    _gather(matrix.indptr, matrix.indices, matrix.data, tile, out, np.zeros(0), lanes)
     return out
+
+
+def substitute(upper: sparse.csr_array, scales: np.ndarray, tile: np.ndarray) -> None:
+    """In place, solve (I − U) x = scales · tile, for the first rows U of a strict triangle."""
+    _gather(upper.indptr, upper.indices, upper.data, tile, tile, scales, (0,) * tile.shape[1])
 
 
 def add_transposed(matrix: sparse.csr_array, tile: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -78,11 +84,13 @@ def _width(columns: int) -> int:
 
 @numba.njit(cache=True)
 def _gather(
-    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, x: Any, out: Any, lanes: Any
+    starts: Any, columns: Any, values: Any, x: Any, out: Any, scales: Any, lanes: Any
 ) -> None:
-    total = numba.carray(_registers(lanes), (1, len(lanes)))
+    total, zero = numba.carray(_registers(lanes), (1, len(lanes))), np.zeros((1, len(lanes)))
     for row in range(len(starts) - 2, -1, -1):
-        _copy_row(total, 0, out, row, lanes)
+        _copy_row(total, 0, zero, 0, lanes)
+        if len(scales):
+            _add_row(total, 0, out, row, lanes, scales[row])
         for entry in range(starts[row + 1] - 1, starts[row] - 1, -1):  # one way through memory
             _add_row(total, 0, x, columns[np.uint64(entry)], lanes, values[np.uint64(entry)])
         _copy_row(out, row, total, 0, lanes)

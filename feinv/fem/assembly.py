@@ -13,8 +13,8 @@ from ufl.algorithms.apply_integral_scaling import compute_integrand_scaling_fact
 
 from feinv.core.errors import ConvergenceError
 from feinv.core.layout import Block
+from feinv.core.matrix import Matrix
 from feinv.core.parallel import anywhere
-from feinv.core.pattern import Pattern
 from feinv.fem.forms import compile_form
 from feinv.fem.space import L2
 
@@ -65,34 +65,38 @@ class MatrixForm:
     def __init__(self, form: ufl.Form, rows: L2, columns: L2) -> None:
         self._form, self._comm = compile_form(form), rows.comm
         self._sources = form.coefficients(), form.constants()
-        self._last: tuple[np.ndarray, Pattern] | None = None
+        self._last: tuple[np.ndarray, Matrix] | None = None
         local = _local_pattern(self._form, rows, columns)
-        places = np.repeat(rows.numbers, np.diff(local.indptr)), columns.numbers[local.indices]
-        labels = sparse.coo_array((np.arange(local.nnz), places), (rows.size, columns.size))
-        labelled = Pattern(rows, columns, labels)
-        self._order, self.pattern = labelled.values.astype(np.int32), labelled.filled(local.data)
+        i, j = (space.numbers.astype(np.int32) for space in (rows, columns))
+        places = i.repeat(np.diff(local.indptr)), j[local.indices]
+        labelled = Matrix.from_entries(rows, columns, np.arange(float(local.nnz)), *places)
+        self._order = labelled.values.astype(np.int32)
+        self.pattern = labelled.filled(np.broadcast_to(0.0, local.nnz))
+        self._shape, self._is_blocked = local.shape, rows.V.dofmap.bs * columns.V.dofmap.bs > 1
+        self._places = [np.asarray(a, PETSc.IntType) for a in (local.indptr, local.indices)]
+        self._maps = [_identity_map(size) for size in local.shape]
 
-        # DOLFINx's own matrices cannot pair a vector with a scalar space. This one is each rank's
-        # own, and writes straight into our array.
-        self._values = local.data
-        self._is_blocked = rows.V.dofmap.bs * columns.V.dofmap.bs > 1
-        csr = local.indptr.astype(PETSc.IntType), local.indices.astype(PETSc.IntType), local.data
-        self._target = PETSc.Mat().createAIJWithArrays(local.shape, csr, comm=PETSc.COMM_SELF)
-        self._target.setLGMap(*map(_identity_map, local.shape))
-
-    def __call__(self) -> Pattern:
+    def __call__(self) -> Matrix:
         functions, constants = self._sources
         arrays = [[], *(f.x.array for f in functions), *(c.value for c in constants)]
         inputs = np.concatenate(arrays, axis=None)
         if self._last is None or anywhere(self._comm, inputs != self._last[0]):
-            self._last, form = None, self._form._cpp_object
-            self._values[:] = 0
-            packed = cpp.fem.pack_constants(form), cpp.fem.pack_coefficients(form)
-            cpp.fem.petsc.assemble_matrix(self._target, form, *packed, [], self._is_blocked)
-            if anywhere(self._comm, ~np.isfinite(self._values)):
-                raise not_finite("A derivative of the residual")
-            self._last = inputs, self.pattern.filled(self._values[self._order])
+            self._last = None
+            self._last = inputs, self.pattern.filled(self._assemble()[self._order])
         return self._last[1]
+
+    def _assemble(self) -> np.ndarray:
+        # DOLFINx's own matrices cannot pair a vector with a scalar space. This one is each rank's
+        # own, and writes straight into our array.
+        values, form = np.zeros(len(self._order)), self._form._cpp_object
+        csr = *self._places, values
+        target = PETSc.Mat().createAIJWithArrays(self._shape, csr, comm=PETSc.COMM_SELF)
+        target.setLGMap(*self._maps)
+        packed = cpp.fem.pack_constants(form), cpp.fem.pack_coefficients(form)
+        cpp.fem.petsc.assemble_matrix(target, form, *packed, [], self._is_blocked)
+        if anywhere(self._comm, ~np.isfinite(values)):
+            raise not_finite("A derivative of the residual")
+        return values
 
 
 def not_finite(what: str) -> ConvergenceError:
@@ -110,7 +114,9 @@ def _local_pattern(form: fem.Form, rows: L2, columns: L2) -> sparse.csr_array:
     sizes = [space.V.dofmap.index_map_bs for space in (rows, columns)]
     nodes = len(columns.numbers) // sizes[1]
     shape = len(starts) - 1, max(nodes, indices.max(initial=-1) + 1)
-    graph = sparse.csr_array((np.ones(len(indices)), indices, starts), shape)[:, :nodes]
+    graph = sparse.csr_array((np.ones(len(indices)), indices, starts.astype(np.int32)), shape)[
+        :, :nodes
+    ]
     local = graph if sizes == [1, 1] else sparse.kron(graph, np.ones(sizes), format="csr")
     local.sort_indices()
     return local

@@ -15,7 +15,7 @@ from feinv.core.layout import Block
 from feinv.core.matrix import Matrix
 from feinv.core.newton import newton
 from feinv.core.parallel import anywhere, together
-from feinv.core.pattern import Factoriser, Inverse, Pattern
+from feinv.core.pattern import Factoriser, Inverse
 from feinv.fem.assembly import MatrixForm, VectorForm, assign, not_finite, with_fixed_quadrature
 from feinv.fem.dirichlet import Boundary
 from feinv.fem.space import L2
@@ -72,8 +72,8 @@ class Sensitivity:
     """The derivative of the solution: A δu + Σ Cᵢ δᵢ = 0 in free rows, δu = B δ₀ in the others."""
 
     inverse: Inverse
-    jacobian: Pattern
-    partials: Sequence[Pattern | None]
+    jacobian: Matrix
+    partials: Sequence[Matrix | None]
     coupling: Matrix | None
 
     def tangent(self, *changes: Block) -> Block:

@@ -10,6 +10,7 @@ import ufl
 from dolfinx import fem
 from filelock import FileLock
 from mpi4py import MPI
+from scipy import sparse
 
 from feinv.core.layout import Layout
 from feinv.core.matrix import Matrix
@@ -57,6 +58,9 @@ def assemble_matrix(form: ufl.Form | fem.Form, rows: Layout, columns: Layout) ->
     """A bilinear form, with no boundary conditions, between its test and its trial space."""
     matrix = fem.assemble_matrix(compile_form(form) if isinstance(form, ufl.Form) else form)
     matrix.scatter_reverse()
-    local = matrix.to_scipy().tocoo()
-    i, j = (global_numbers(matrix.index_map(axis), matrix.block_size[axis]) for axis in (0, 1))
-    return Matrix.from_entries(rows, columns, local.data, i[local.row], j[local.col])
+    local = matrix.to_scipy().tocsr()
+    j = global_numbers(matrix.index_map(1), matrix.block_size[1]).astype(np.int32)[local.indices]
+    shape = rows.local_size, columns.size
+    owned = sparse.csr_array((local.data.copy(), j, local.indptr.astype(np.int32)), shape)
+    owned.sort_indices()
+    return Matrix(rows, columns, owned)

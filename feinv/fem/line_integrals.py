@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import roots_sh_legendre
 
+from feinv.core.matrix import compact
 from feinv.fem.space import L2
 from feinv.fem.tracing import Pieces, cell_corners, trace
 
@@ -17,12 +18,15 @@ _DISTORTED_POINTS = 8
 """Gauss points on a piece in a box that is no parallelogram, where fields are not polynomials."""
 
 
-def line_integrals(space: L2, starts: np.ndarray, ends: np.ndarray) -> sparse.csr_array:
-    """Over this rank's cells, with a row for each unknown and a column for each segment."""
+def line_integrals(
+    space: L2, starts: np.ndarray, ends: np.ndarray
+) -> tuple[sparse.csr_array, np.ndarray]:
+    """Over this rank's cells, with a column for each segment; and the unknown of each row."""
     lengths = np.linalg.norm(ends - starts, axis=1)
     directions = (ends - starts) / np.where(lengths > 0, lengths, 1)[:, None]
     pieces = trace(space.mesh, starts, directions, lengths, with_spans=space.degree > 0)
-    unknowns, shape = space.cell_unknowns.ravel(), (space.size, len(starts))
+    numbers, unknowns = compact(space.cell_unknowns.ravel(), space)
+    shape = len(numbers), len(starts)
     if space.degree == 0:
         integrals = pieces.lengths[:, None]
     else:
@@ -31,7 +35,7 @@ def line_integrals(space: L2, starts: np.ndarray, ends: np.ndarray) -> sparse.cs
         table = element.tabulate(0, basix.geometry(element.cell_type))[0, :, :, 0]
         if not np.allclose(table, np.eye(len(table))):  # a DG basis with nodes inside the cells
             integrals = integrals @ table
-    counts = np.zeros(space.size + 1, sparse.get_index_dtype(maxval=integrals.size))
+    counts = np.zeros(len(numbers) + 1, sparse.get_index_dtype(maxval=integrals.size))
     # Usually the pieces are the rows already; warped cells are met in several pieces.
     if space.degree == 0 and pieces.are_whole and (np.diff(unknowns) > 0).all():
         values, columns, counts[unknowns + 1] = (
@@ -44,7 +48,9 @@ def line_integrals(space: L2, starts: np.ndarray, ends: np.ndarray) -> sparse.cs
         _merge(pieces, integrals, unknowns, np.argsort(unknowns), shape[1], values, columns, counts)
         for array in values, columns:
             array.resize(counts.sum(), refcheck=False)
-    return sparse.csr_array((values, columns, np.cumsum(counts, dtype=counts.dtype)), shape)
+    return sparse.csr_array(
+        (values, columns, np.cumsum(counts, dtype=counts.dtype)), shape
+    ), numbers
 
 
 @numba.njit(cache=True)

@@ -49,7 +49,7 @@ class Radon(Linear):
                 f"{mesh.topology.dim}D cells with {d} coordinates."
             )
         shape, starts, ends = _segments(space, starts, ends)
-        integrals = line_integrals(space, starts, ends)
+        integrals, unknowns = line_integrals(space, starts, ends)
         if not anywhere(space.comm, integrals.nnz):
             spread = np.vstack([starts, ends])
             raise InputError(
@@ -58,7 +58,7 @@ class Radon(Linear):
                 "Check the units and the origin of both."
             )
         sinograms = Sinograms(shape, space.comm)
-        back = Matrix(space, sinograms, integrals)
+        back = Matrix(space, sinograms, integrals, unknowns)
         super().__init__(space, sinograms, back.apply_transpose, back.apply)
 
 

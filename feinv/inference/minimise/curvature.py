@@ -10,6 +10,7 @@ from scipy import sparse
 from feinv.core.errors import ConvergenceError
 from feinv.core.gaussian import GaussianMeasure, row_squares
 from feinv.core.layout import Block
+from feinv.core.matrix import Matrix
 from feinv.core.operator import Action, Operator, SparseOperator
 from feinv.core.parallel import anywhere, total
 from feinv.core.random import Random
@@ -32,7 +33,7 @@ type Weights = GaussianMeasure | sparse.sparray
 
 @dataclass(frozen=True)
 class Approximation:
-    """matrix + factor factorᵀ + diag(remainder); `matrix` is this rank's part of a sum.
+    """matrix + factor factorᵀ + diag(remainder).
 
     If `is_complete`, the factor alone misses too little, beside the prior, to slow Newton's method.
     Its `leading` columns are enough for a preconditioner.
@@ -40,7 +41,7 @@ class Approximation:
 
     factor: Block
     remainder: Block
-    matrix: sparse.sparray | None = None
+    matrix: Matrix | None = None
     is_complete: bool = False
     leading: int | None = None
 
@@ -110,7 +111,7 @@ class Curvature:
         """
         nothing, zero = self.domain.zeros(0), self.domain.zeros()
         if self.is_local:
-            return Approximation(nothing, zero, self.rows.T @ (weights @ self.rows))
+            return Approximation(nothing, zero, Matrix.from_gram(self.domain, self.rows, weights))
         size = self.codomain.size
         if size > FEW_ROWS:
             most = min(_MOST_RANK, _MOST_ENTRIES / (self.domain.size + 2 * size))
@@ -133,7 +134,7 @@ class Curvature:
         primal, dual, factor = Y.zeros(0), Y.zeros(0), X.zeros(0)
 
         def probe() -> Block:
-            probes = _probes(weights, Y, range(factor.shape[1], factor.shape[1] + _BLOCK))
+            probes = dual_draws(weights, Y, range(factor.shape[1], factor.shape[1] + _BLOCK))
             return self.operator.apply_transpose(probes - dual @ Y.pair(primal, probes))
 
         _require_finite(X, front := probe())
@@ -186,7 +187,7 @@ def _weighted(weights: Weights, block: Any) -> Any:
     return weights.precision(block) if isinstance(weights, GaussianMeasure) else weights @ block
 
 
-def _probes(weights: Weights, space: Space, draws: range) -> Block:
+def dual_draws(weights: Weights, space: Space, draws: range) -> Block:
     """Dual draws with covariance W; weights that are not a Gaussian's are diagonal here."""
     random = Random("curvature")
     if isinstance(weights, GaussianMeasure):

@@ -47,6 +47,7 @@ def gauss_newton(objective: Objective, point: Point, goal: Goal, on_step: OnStep
                     on_step(point.theta + change)
 
             step = minimise_model(objective.model(point), inner, on_inner_step)
+            del point.jacobian  # frees a model's factor before the trials make theirs
             fall = before - step.cost
             error = max(fall, 0) + step.error
             is_last = error <= goal.error(point.cost) < np.inf
@@ -57,7 +58,7 @@ def gauss_newton(objective: Objective, point: Point, goal: Goal, on_step: OnStep
             iterations = outcome.iterations + (max(step.iterations, 1) if is_linear else 1)
             outcome = Outcome(moved or point, error, iterations, step.sides)
             cost = outcome.point.cost
-            is_stuck = not cost < before - 1e-3 * goal.error(cost)
+            is_stuck = not moved or not cost < before - 1e-3 * goal.error(cost)
             is_spent = is_stuck or (
                 is_linear and step.is_final and iterations < goal.max_iterations
             )

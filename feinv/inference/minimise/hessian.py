@@ -10,8 +10,8 @@ from scipy import linalg, sparse
 from feinv.core.errors import ConvergenceError
 from feinv.core.gaussian import GaussianMeasure, row_squares
 from feinv.core.joint import is_proper
-from feinv.core.layout import Block, Layout
-from feinv.core.matrix import Matrix
+from feinv.core.layout import Block, Exchange, Layout
+from feinv.core.matrix import Matrix, narrowed
 from feinv.core.operator import Action, Operator
 from feinv.core.parallel import anywhere, largest, total
 from feinv.core.random import Random
@@ -190,7 +190,7 @@ class SparseHessian(Hessian):
         if not anywhere(space.comm, np.diff(rows.indptr) > 1):
             return None
         # Doubled, since lumping the mass has made the prior too soft on fine scales.
-        matrix = Matrix.from_owned_rows(space, space, 2 * rows)
+        matrix = Matrix(space, space, 2 * rows)
         return Contact(space, matrix + Matrix.from_diagonal(space, remainder), factor, self._kept)
 
     def _preconditioner(self, free: Block, extras: Extras) -> Action:
@@ -204,7 +204,7 @@ class SparseHessian(Hessian):
         parts = [self._data, *(term.approximate(weights) for term, weights in extras)]
         rows = self.prior.rows
         if local := [part.matrix for part in parts if part.matrix is not None]:
-            rows = rows + Matrix(self.space, self.space, sum(local[1:], local[0])).owned_rows()
+            rows = sum((matrix.owned_rows() for matrix in local), rows)
         factor = np.hstack([part.factor[:, : part.leading] for part in parts])
         return rows, factor, sum((part.remainder for part in parts), self.space.zeros())
 
@@ -221,8 +221,11 @@ class SparseHessian(Hessian):
         layout = Layout(self.space.comm, len(shift))
         if not layout.size:
             return np.zeros_like
-        block = rows[free][:, self.space.gather(free)].tocoo()
-        i, j = block.row + layout.owned.start, block.col
+        numbers, rows = narrowed(rows[free], self.space)
+        renumbered = np.where(free, layout.owned.start + np.cumsum(free) - 1, -1)
+        renumbered = Exchange(self.space, numbers).fetch(renumbered[:, None])[:, 0]
+        block = rows[:, renumbered >= 0].tocoo()
+        i, j = block.row + layout.owned.start, renumbered[renumbered >= 0][block.col]
         if anywhere(layout.comm, i != j):
             places = (np.append(k, layout.indices) for k in (i, j))
             matrix = Matrix.from_entries(layout, layout, np.append(block.data, shift), *places)

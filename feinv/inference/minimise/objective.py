@@ -18,7 +18,7 @@ from feinv.inference.minimise.hessian import Hessian, Quadratic, hessian_for
 from feinv.inference.minimise.model import Model, Piece
 
 
-@dataclass(frozen=True)
+@dataclass
 class Point:
     """θ, with what the forward model gives there; `slope` is P θ, for the prior's precision P."""
 

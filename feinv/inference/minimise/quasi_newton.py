@@ -15,11 +15,10 @@ from feinv.core.matrix import Matrix
 from feinv.core.operator import Action
 from feinv.core.parallel import anywhere, total
 from feinv.core.progress import Progress
-from feinv.core.random import Random
 from feinv.core.solver import solver_for
 from feinv.core.space import Space
 from feinv.inference.likelihood import GaussianLikelihood
-from feinv.inference.minimise.curvature import FEW_ROWS
+from feinv.inference.minimise.curvature import FEW_ROWS, dual_draws
 from feinv.inference.minimise.gauss_newton import Outcome
 from feinv.inference.minimise.model import Goal, OnStep
 from feinv.inference.minimise.objective import Objective, Point
@@ -154,10 +153,10 @@ def _preconditioner(objective: Objective, point: Point, *, by_node: bool = False
     """
     space, noise = objective.space, cast(GaussianLikelihood, objective.fit).noise
     draws = range(32 if by_node else 8)
-    probes = noise.precision(noise.deviations(Random("curvature"), draws))
+    probes = dual_draws(noise, noise.space, draws)
     squares = row_squares(point.jacobian.apply_transpose(probes)) / len(draws)
     diagonal = _MEAN_SHARE * total(space.comm, squares.sum()) / space.size or 1.0
     if by_node:
         diagonal = _NODAL_SHARE * squares + 1e-8 * diagonal  # definite even without a prior
-    prior = Matrix.from_owned_rows(space, space, objective.prior.rows)
+    prior = Matrix(space, space, objective.prior.rows)
     return solver_for(prior + Matrix.from_diagonal(space, diagonal), "hessian").solve
