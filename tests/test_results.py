@@ -101,7 +101,7 @@ def test_an_earlier_result_and_others_files_are_kept(shared_tmp, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(np, "savez", fill_the_disk)
+        patch.setattr(np.lib.format, "write_array", fill_the_disk)
         with pytest.raises(feinv.FeinvError, match=r"fields\.npz: No space left"):
             feinv.save(shared_tmp, overwrite=True, u=function(square(2), bowl), n=2)
     assert feinv.load(shared_tmp)["n"] == 1

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from feinv.core import checks, storage
+from feinv.core.archive import Archive, KeyOrder, archive
 from feinv.core.errors import InputError
 from feinv.core.gaussian import GaussianMeasure
 from feinv.core.layout import Block
@@ -93,14 +94,15 @@ class Keeper:
         parts = _parts(problem, start) | settings
         self._fingerprint = {name: _digest(part) for name, part in parts.items()}
         self._arrays: dict[str, np.ndarray] = {}
+        is_there = False
         with together(self._comm, f"Opening the checkpoint {self._path}"):
             if self._comm.rank == 0:
                 storage.require_writable(self._path.parent)
                 if self._path.is_dir():
                     raise InputError(f"The checkpoint must be a file; {self._path} is a folder.")
-                if checkpoint.resume and self._path.exists():
-                    self._open()
-        self._values = self._comm.bcast(self._values)
+                is_there = self._path.exists()
+        if anywhere(self._comm, checkpoint.resume and is_there):
+            self._open()
         self._written = time.monotonic()
 
     def restore(self, **spaces: Space) -> dict[str, Any] | None:
@@ -110,8 +112,8 @@ class Keeper:
         refusal = f"The checkpoint {self._path} is of a problem on another mesh."
         state = dict(self._values)
         for name, space in spaces.items():
-            keys, rows = (self._arrays.get(f"{kind}.{name}") for kind in ("keys", "rows"))
-            state[name] = storage.scatter_rows(space, keys, rows, refusal)
+            keys, rows = (self._arrays[f"{kind}.{name}"] for kind in ("keys", "rows"))
+            state[name] = KeyOrder(space).restore(keys, rows, refusal)
         return state
 
     def offer(self, state: Callable[[], State]) -> None:
@@ -124,39 +126,42 @@ class Keeper:
     def save(self, state: State) -> None:
         if not self._is_on:
             return
-        values, arrays = {}, {}
+        values, funnel = {}, storage.Funnel(self._comm)
+        arrays: dict[str, Any] = {}
         for name, part in state.items():
             if isinstance(part, Rows):
-                arrays[f"keys.{name}"] = storage.gather_rows(part.space, part.space.keys)
-                arrays[f"rows.{name}"] = storage.gather_rows(part.space, part.block)
+                order = KeyOrder(part.space)
+                arrays[f"keys.{name}"] = funnel.add(order.keys)
+                arrays[f"rows.{name}"] = funnel.add(order.sort(part.block))
             elif isinstance(part, np.ndarray):
                 arrays[f"array.{name}"] = part
             else:
                 values[name] = part.item() if isinstance(part, np.generic) else part
         header = {"fingerprint": self._fingerprint, "values": values}
-        with together(self._comm, f"Writing the checkpoint {self._path}"):
-            if self._comm.rank == 0:
-                writer = storage.archive("checkpoint", _VERSION, header, arrays)
-                storage.write_atomically({self._path: writer})
+        files = {self._path: archive("checkpoint", _VERSION, header, arrays)}
+        funnel.write(
+            f"Writing the checkpoint {self._path}", lambda: storage.write_atomically(files)
+        )
         if _asked:
             _asked.clear()
             log.info("wrote the checkpoint %s on SIGUSR1", self._path)
         self._written = time.monotonic()
 
     def _open(self) -> None:
-        header, self._arrays = storage.read_archive(self._path, "checkpoint", _VERSION)
-        stored = header["fingerprint"]
-        for name in self._fingerprint | stored:
-            if not _agree(stored.get(name), self._fingerprint.get(name)):
-                raise InputError(
-                    f"The checkpoint {self._path} is of another problem: it differs in its {name}. "
-                    "Restore that, or delete the checkpoint to start afresh."
-                )
-        self._values = header["values"] | {
-            name.removeprefix("array."): array
-            for name, array in self._arrays.items()
-            if name.startswith("array.")
-        }
+        with Archive(self._comm, self._path, "checkpoint", _VERSION) as file:
+            stored = file.header["fingerprint"]
+            for name in self._fingerprint | stored:
+                if anywhere(self._comm, not _agree(stored.get(name), self._fingerprint.get(name))):
+                    raise InputError(
+                        f"The checkpoint {self._path} is of another problem: it differs in its "
+                        f"{name}. Restore that, or delete the checkpoint to start afresh."
+                    )
+            values = self._values = file.header["values"]
+            for name in file.names:
+                if name.startswith("array."):
+                    values[name.removeprefix("array.")] = file.whole(name)
+                elif name != "header":
+                    self._arrays[name] = file.share(name)
         log.info("resuming from %s", self._path)
 
 

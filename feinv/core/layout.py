@@ -1,16 +1,19 @@
 """How the rows of a block are shared among ranks, and how they travel."""
 
+import math
+
 import numpy as np
 from mpi4py import MPI
 
 from feinv.core.parallel import anywhere, lasting
+from feinv.core.routes import Route
 
 type Block = np.ndarray
 """k vectors in one C-ordered array of shape (rows of this rank, k). One vector has k = 1."""
 
 
-def even_shares(count: int, ranks: int) -> np.ndarray:
-    return np.diff(np.arange(ranks + 1) * count // ranks)
+def even_share(comm: MPI.Intracomm, count: int) -> int:
+    return (comm.rank + 1) * count // comm.size - comm.rank * count // comm.size
 
 
 class Layout:
@@ -23,6 +26,10 @@ class Layout:
         self.size = int(self.starts[-1])
         self.local_size = local_size
         self.owned = slice(*map(int, self.starts[self.comm.rank : self.comm.rank + 2]))
+
+    @staticmethod
+    def even(comm: MPI.Intracomm, size: int) -> "Layout":
+        return Layout(comm, even_share(comm, size))
 
     @property
     def indices(self) -> np.ndarray:
@@ -42,6 +49,22 @@ class Layout:
         width = int(np.prod(block.shape[1:]))
         self.comm.Allgatherv(np.ascontiguousarray(block), [whole, self.counts * width])
         return whole
+
+    def owners(self, numbers: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, numbers, side="right") - 1
+
+    def take(self, rows: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """``gather(rows)[numbers]``, where each rank gets only the rows that it names."""
+        wanted, places = compact(numbers.ravel(), self)
+        found = Exchange(self, wanted).fetch(rows.reshape(len(rows), math.prod(rows.shape[1:])))
+        return found.take(places, axis=0).reshape(*numbers.shape, *rows.shape[1:])
+
+    def put(self, rows: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """The inverse of `take`, for numbers that name each row once between the ranks."""
+        route = Route(self.comm, self.owners(numbers))
+        owned = np.empty((self.local_size, *rows.shape[1:]), dtype=rows.dtype)
+        owned[route.forth(numbers) - self.owned.start] = route.forth(rows)
+        return owned
 
 
 class Exchange:
@@ -107,6 +130,24 @@ class Exchange:
             self._comm.Alltoallv(
                 [sent, self._served_counts * width], [target, tuple(self._wanted * width)]
             )
+
+
+def compact(numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `layout` that are owned or among `numbers`, and each number's place in them."""
+    start, stop = layout.owned.start, layout.owned.stop
+    is_foreign = (numbers < start) | (numbers >= stop)
+    if (count := np.count_nonzero(is_foreign)) > layout.size:  # a mask is smaller, and faster
+        is_used = np.zeros(layout.size, dtype=bool)
+        is_used[numbers] = is_used[layout.owned] = True
+        places = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
+        return np.flatnonzero(is_used).astype(np.int32), places[numbers]
+    foreign, among = np.unique(numbers[is_foreign], return_inverse=True)
+    below = int(np.searchsorted(foreign, start))
+    places = numbers.astype(np.int32, copy=bool(count or start))
+    if count or start:
+        places += below - start
+        places[is_foreign] = among + layout.local_size * (among >= below)
+    return np.insert(foreign.astype(np.int32), below, layout.indices), places
 
 
 def as_slice(rows: np.ndarray) -> np.ndarray | slice:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from feinv.core import sweeps
-from feinv.core.layout import Block, Exchange, Layout
+from feinv.core.layout import Block, Exchange, Layout, compact
 from feinv.core.parallel import anywhere, total
 
 
@@ -150,24 +150,6 @@ class Matrix:
             return sum_of([own.tocoo(), *received]).tocsr()
         own.sum_duplicates()
         return own
-
-
-def compact(numbers: np.ndarray, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of `layout` that are owned or among `numbers`, and each number's place in them."""
-    start, stop = layout.owned.start, layout.owned.stop
-    is_foreign = (numbers < start) | (numbers >= stop)
-    if (count := np.count_nonzero(is_foreign)) > layout.size // 8:  # a mask beats sorting so many
-        is_used = np.zeros(layout.size, dtype=bool)
-        is_used[numbers] = is_used[layout.owned] = True
-        places = np.cumsum(is_used, dtype=np.int32) - np.int32(1)
-        return np.flatnonzero(is_used).astype(np.int32), places[numbers]
-    foreign, among = np.unique(numbers[is_foreign], return_inverse=True)
-    below = int(np.searchsorted(foreign, start))
-    places = numbers.astype(np.int32, copy=bool(count or start))
-    if count or start:
-        places += below - start
-        places[is_foreign] = among + layout.local_size * (among >= below)
-    return np.insert(foreign.astype(np.int32), below, layout.indices), places
 
 
 def narrowed(part: sparse.csr_array, columns: Layout) -> tuple[np.ndarray, sparse.csr_array]:

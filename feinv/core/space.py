@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 from feinv.core import checks
 from feinv.core.errors import InputError
-from feinv.core.layout import Block, Exchange, Layout, even_shares
+from feinv.core.layout import Block, Exchange, Layout, even_share
 from feinv.core.matrix import Matrix
 from feinv.core.parallel import anywhere, together, total
 from feinv.core.random import Random, scramble
@@ -77,7 +77,7 @@ class Euclidean(Space):
     is_euclidean = True
 
     def __init__(self, size: int, comm: MPI.Intracomm = MPI.COMM_WORLD) -> None:
-        super().__init__(comm, int(even_shares(size, comm.size)[comm.rank]))
+        super().__init__(comm, even_share(comm, size))
         self.keys = scramble(self.indices.astype(np.uint64))
 
     def __eq__(self, other: object) -> bool:

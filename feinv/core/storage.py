@@ -1,22 +1,67 @@
-"""Files that are never seen half-written, and rows that are stored by name, not by rank."""
+"""Files that are never seen half-written, from rows that pass through rank 0 in pieces."""
 
 import glob
-import json
 import os
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mpi4py import MPI
 
-from feinv.core.errors import FeinvError, InputError
-from feinv.core.layout import Block
-from feinv.core.parallel import together
-from feinv.core.space import Space
+from feinv.core.errors import FeinvError
+from feinv.core.parallel import lasting, together, total
 
 type Writer = Callable[[Path], Any]
 """Writes one file, at the path that it is given."""
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """An array that rank 0 reads in runs of rows, one for each rank, during `Funnel.write`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    of_rank: Callable[[int], np.ndarray]
+    ranks: int
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.of_rank, range(self.ranks))
+
+
+class Funnel:
+    """Lets rank 0 write the rows of all ranks, without ever holding them all. Collective."""
+
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._comm = lasting(comm)
+        self._arrays: list[np.ndarray] = []
+
+    def add(self, rows: np.ndarray) -> Pieces:
+        """The array in which rank 0's rows come first, then rank 1's, and so on."""
+        fetch = partial(self._fetch, len(self._arrays))
+        self._arrays.append(np.ascontiguousarray(rows))
+        shape = int(total(self._comm, len(rows))), *rows.shape[1:]
+        return Pieces(shape, rows.dtype, fetch, self._comm.size)
+
+    def write(self, doing: str, task: Callable[[], Any]) -> None:
+        """Run `task` on rank 0, while the others send it the pieces that it asks for."""
+        comm = self._comm
+        with together(comm, doing):
+            if comm.rank == 0:
+                try:
+                    task()
+                finally:
+                    for rank in range(1, comm.size):
+                        comm.send(None, rank)
+            else:
+                while (index := comm.recv(source=0)) is not None:
+                    comm.send(self._arrays[index], 0)
+
+    def _fetch(self, index: int, rank: int) -> np.ndarray:
+        return self._comm.sendrecv(index, rank, source=rank) if rank else self._arrays[index]
 
 
 def write_atomically(files: Mapping[Path, Writer]) -> None:
@@ -53,64 +98,3 @@ def require_writable(folder: Path) -> None:
         raise FeinvError(
             f"Cannot write to the folder {folder}: {error.strerror}. Choose another folder."
         ) from None
-
-
-def archive(kind: str, version: int, header: dict, arrays: Mapping[str, np.ndarray]) -> Writer:
-    """The writer of a NumPy ``.npz`` file, whose entry ``header`` is JSON."""
-
-    def write(path: Path) -> None:
-        text = json.dumps({"format": f"feinv {kind}", "version": version, **header})
-        entries: dict[str, Any] = {"header": np.array(text.encode()), **arrays}
-        with path.open("wb") as file:
-            np.savez(file, allow_pickle=False, **entries)
-
-    return write
-
-
-def read_archive(path: Path, kind: str, version: int) -> tuple[dict, dict[str, np.ndarray]]:
-    """The header and arrays of an `archive` of at most this version. Not collective."""
-    if not path.is_file():
-        raise InputError(f"There is no {kind} at {path}.")
-    try:
-        with path.open("rb") as file:
-            arrays = dict(np.load(file))
-        header = json.loads(arrays.pop("header").item())
-        found = header["format"], int(header["version"])
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except Exception as error:
-        raise InputError(f"{path} is damaged, or is not a feinv {kind}.") from error
-    if found[0] != f"feinv {kind}":
-        raise InputError(f"{path} is a {found[0]}, not a feinv {kind}.")
-    if found[1] > version:
-        raise InputError(
-            f"{path} has format version {found[1]}, and this feinv reads up to {version}. "
-            "Upgrade feinv."
-        )
-    return header, arrays
-
-
-def gather_rows(space: Space, block: Block) -> np.ndarray:
-    """All rows on rank 0, in the order of their keys; none on other ranks. Collective."""
-    pieces = space.comm.gather((space.keys, block))
-    if pieces is None:
-        return block[:0]
-    keys, rows = map(np.concatenate, zip(*pieces, strict=True))
-    return rows[np.argsort(keys)]
-
-
-def scatter_rows(space: Space, keys: Any, rows: Any, refusal: str) -> Block:
-    """The inverse of `gather_rows`, for rank 0's sorted `keys` and their `rows`. Collective.
-
-    If the keys are not those of the space, `refusal` is the error's message.
-    """
-    wanted, pieces = space.comm.gather(space.keys), None
-    with together(space.comm, "Restoring rows"):
-        if wanted is not None:
-            order = np.argsort(joined := np.concatenate(wanted))
-            if not np.array_equal(joined[order], keys):
-                raise InputError(refusal)
-            placed = np.empty_like(rows)
-            placed[order] = rows
-            pieces = np.split(placed, space.starts[1:-1])
-    return space.comm.scatter(pieces)

@@ -10,7 +10,6 @@ from scipy.special import roots_sh_legendre
 
 from feinv.core.kernels.function import Kernel, require_finite
 from feinv.core.kernels.sites import CloseCalls, Sites
-from feinv.core.layout import Layout
 from feinv.core.parallel import total
 from feinv.fem.geometry import cell_nodes, coordinate_element, is_affine, pull_back, tabulate
 from feinv.fem.space import L2
@@ -32,18 +31,14 @@ class Cells(Sites):
     def __init__(self, space: L2) -> None:
         mesh, unknowns = space.mesh, space.cell_unknowns[:, :, 0]
         constants = L2(fem.functionspace(mesh, ("DG", 0)))
-        cells = Layout(space.comm, len(unknowns))
         keys = constants.keys[constants.cell_unknowns[:, 0, 0] - constants.owned.start]
-        order = np.argsort(cells.gather(keys))
-        self.layout, self.numbers = space, cells.gather(unknowns)[order]
-        self._nodes = np.ascontiguousarray(cells.gather(cell_nodes(mesh))[order].transpose(2, 0, 1))
-        self.low, self.high = self._nodes.min(axis=2), self._nodes.max(axis=2)
+        super().__init__(space, keys, cell_nodes(mesh).swapaxes(1, 2), unknowns)
         self._element = space.V.element.basix_element
         self._shape = coordinate_element(mesh)
         self._is_simplex, self.tdim = mesh.ufl_cell().is_simplex, mesh.topology.dim
         self._degrees = [d for d in _DEGREES[self.tdim] if d > space.degree] or [space.degree + 1]
         self._use(self._degrees[0])
-        self.measure = total(space.comm, self.rule(cells.indices)[1].sum())
+        self.measure = total(space.comm, self.rule(self.nodes.swapaxes(0, 1))[1].sum())
 
     def afford(self, targets: int) -> None:
         """Start from the best rule that is cheap for so many targets."""
@@ -72,17 +67,20 @@ class Cells(Sites):
         self._geometry = tabulate(self._shape, 1, points)
         self._weights = weights[:, None] * tabulate(self._element, 0, points)[0]
 
-    def rule(self, sites: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points, volumes = self._push_forward(sites.ravel(), self._geometry[:, None])
-        weights = volumes[:, :, None] * self._weights
-        return points.reshape(len(points), *sites.shape, self.rule_size), weights.reshape(
-            *sites.shape, *self._weights.shape
+    def rule(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        listed = nodes.reshape(len(nodes), -1, nodes.shape[-1])
+        points, volumes = self._push_forward(listed, self._geometry[:, None])
+        weights = (volumes[:, :, None] * self._weights).reshape(
+            *nodes.shape[1:-1], *self._weights.shape
         )
+        return points.reshape(*nodes.shape[:-1], self.rule_size), weights
 
-    def close_calls(self, kernel: Kernel, t: np.ndarray, sites: np.ndarray) -> CloseCalls | None:
+    def close_calls(
+        self, kernel: Kernel, t: np.ndarray, nodes: np.ndarray, boxes: np.ndarray
+    ) -> CloseCalls | None:
         if len(t) != self.dimension:
             return None
-        low, high = self.low[:, sites], self.high[:, sites]
+        low, high = boxes
         before, after = self._reach((high - low).max(axis=0))
         low, high = low - before, high + after
         meets = (low <= t.max(axis=2, keepdims=True)) & (t.min(axis=2, keepdims=True) <= high)
@@ -95,7 +93,7 @@ class Cells(Sites):
         tile, site = tile[pair], site[pair]
         if not len(tile):
             return None
-        kept, values = self._integrate_close(kernel, t[:, tile, point], sites[tile, site])
+        kept, values = self._integrate_close(kernel, t[:, tile, point], nodes[:, tile, site])
         return CloseCalls(tile[kept], site[kept], point[kept], values)
 
     def _reach(self, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -104,25 +102,25 @@ class Cells(Sites):
         return reach, reach
 
     def _integrate_close(
-        self, kernel: Kernel, t: np.ndarray, cells: np.ndarray
+        self, kernel: Kernel, t: np.ndarray, nodes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which pairs of a point and a cell need cones, and their integrals."""
-        reference = pull_back(self._shape, self._nodes[:, cells].transpose(1, 2, 0), t.T)
+        reference = pull_back(self._shape, nodes.transpose(1, 2, 0), t.T)
         apexes = np.clip(reference, 0, 1)
         if self._is_simplex:
             apexes /= np.maximum(apexes.sum(axis=1, keepdims=True), 1)
         kept = np.abs(apexes - reference).max(axis=1) < (1 if self.tdim == 1 else 0.2)
-        t, cells = t[:, kept], cells[kept]
+        t, nodes = t[:, kept], nodes[:, kept]
         # Nodes share a few apexes, whose rules are made once.
         apexes, which = distinct_rows(apexes[kept])
-        values = np.zeros((len(cells), self.numbers.shape[1]))
+        values = np.zeros((len(which), self.numbers.shape[1]))
         for corners, points, weights in _cones(self._element.cell_type, self.tdim, self.degree):
             edges = corners - apexes[:, None]
             volumes = np.abs(np.linalg.det(edges))
             if (pairs := np.flatnonzero(volumes[which] > 1e-8)).size:
                 rule = apexes[:, None] + points @ edges, volumes[:, None] * weights
                 values[pairs] += self._integrate(
-                    kernel, t[:, pairs], cells[pairs], which[pairs], *rule
+                    kernel, t[:, pairs], nodes[:, pairs], which[pairs], *rule
                 )
         return kept, values
 
@@ -130,7 +128,7 @@ class Cells(Sites):
         self,
         kernel: Kernel,
         t: np.ndarray,
-        cells: np.ndarray,
+        nodes: np.ndarray,
         which: np.ndarray,
         points: np.ndarray,
         weights: np.ndarray,
@@ -138,11 +136,11 @@ class Cells(Sites):
         """∫ k(t, s) φ(s) ds for each pair, by the rule on the reference cell that `which` names."""
         geometry = tabulate(self._shape, 1, points)
         basis = weights[:, :, None] * tabulate(self._element, 0, points)[0]
-        values = np.empty((len(cells), basis.shape[2]))
-        is_shared = 16 * len(points) < len(cells)
+        values = np.empty((len(which), basis.shape[2]))
+        is_shared = 16 * len(points) < len(which)
         for rule in np.unique(which)[:, None] if is_shared else [which]:
             pairs = which == rule
-            s, volumes = self._push_forward(cells[pairs], geometry[:, rule])
+            s, volumes = self._push_forward(nodes[:, pairs], geometry[:, rule])
             here = t[:, pairs, None]
             heights = kernel(here, s)
             if not np.isfinite(heights).all():  # s may have been rounded to t
@@ -152,10 +150,9 @@ class Cells(Sites):
         return values
 
     def _push_forward(
-        self, cells: np.ndarray, geometry: np.ndarray
+        self, nodes: np.ndarray, geometry: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Places (dimension, cells, q) and volume elements, from the table of each or all cells."""
-        nodes = self._nodes[:, cells]
         origins = nodes[:, :, :1]
         nodes = nodes - origins
         slopes = geometry[1:, :, :1] if is_affine(self._shape) else geometry[1:]

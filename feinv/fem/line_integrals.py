@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import roots_sh_legendre
 
-from feinv.core.matrix import compact
+from feinv.core.layout import compact
 from feinv.fem.space import L2
 from feinv.fem.tracing import Pieces, cell_corners, trace
 

@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 from dolfinx import fem, geometry
 from dolfinx.mesh import Mesh
-from mpi4py import MPI
 
 from feinv.core.errors import InputError
+from feinv.core.layout import Layout
 from feinv.core.matrix import Matrix
+from feinv.core.neighbours import hull, nearby
+from feinv.core.parallel import smallest, total
+from feinv.core.routes import Route
 from feinv.core.space import Euclidean, same_everywhere
 from feinv.fem.geometry import cell_nodes, coordinate_element, owned_cells, pull_back, tabulate
 from feinv.fem.space import L2
@@ -47,60 +50,79 @@ def point_matrix(
 
     A point outside the mesh is an error, or gives rows of zeros if `outside_allowed`.
     """
+    points = as_points(points, space.mesh)
+    shares = Layout.even(space.comm, len(points))
+    found, unknowns, values = basis_values(space, shares, points[shares.owned], outside_allowed)
+    components = unknowns.shape[2]
+    rows = components * found[:, None, None] + np.arange(components)
+    codomain = Euclidean(components * len(points), space.comm)
+    return codomain, Matrix.from_entries(codomain, space, values, rows, unknowns)
+
+
+def basis_values(
+    space: L2, shares: Layout, points: np.ndarray, outside_allowed: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of all ranks' points, the numbers of those in this rank's cells. Collective.
+
+    With them come the cell's unknowns, (found, functions, components), and its functions' values.
+    """
     element = space.V.ufl_element()
     if element.is_mixed or element.family_name != "P":
         raise InputError(f"Values at points need a Lagrange or DG space; got {element}.")
-    points = as_points(points, space.mesh)
-    found, cells, reference = locate(space.mesh, points, outside_allowed)
+    found, cells, reference = _locate(space.mesh, shares, points, outside_allowed)
     values = space.V.element.basix_element.tabulate(0, reference)[0]
-    components = space.cell_unknowns.shape[2]
-    rows = components * found[:, None, None] + np.arange(components)
-    codomain = Euclidean(components * len(points), space.comm)
-    return codomain, Matrix.from_entries(codomain, space, values, rows, space.cell_unknowns[cells])
+    return found, space.cell_unknowns[cells], values
 
 
-def locate(
-    mesh: Mesh, points: np.ndarray, outside_allowed: bool = False
+def _locate(
+    mesh: Mesh, shares: Layout, points: np.ndarray, outside_allowed: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The indices of the points that fall to this rank, their cells and reference coordinates.
+    """The numbers of the points that fall to this rank, their cells and reference coordinates.
 
     Each point in the mesh falls to exactly one cell, the same for any number of ranks.
     """
-    indices, cells = _candidates(mesh, points)
+    numbers, places, cells = _candidates(mesh, shares, points)
     nodes = cell_nodes(mesh, cells)
-    reference = pull_back(coordinate_element(mesh), nodes, points[indices])
-    inside = _are_inside(mesh, nodes, points[indices], reference)
-    indices, cells, reference = indices[inside], cells[inside], reference[inside]
+    reference = pull_back(coordinate_element(mesh), nodes, places)
+    inside = _are_inside(mesh, nodes, places, reference)
+    numbers, cells, reference = numbers[inside], cells[inside], reference[inside]
 
     # On a facet several cells hold the point. Choose by place, since a DG field tells them apart.
-    midpoints = np.sort(nodes[inside], axis=1).mean(axis=1)
-    ranks = np.full(len(indices), float(mesh.comm.rank))
-    chosen = np.ones(len(indices), dtype=bool)
-    for preference in *midpoints.T, ranks, cells.astype(float):
+    route = Route(shares.comm, shares.owners(numbers))
+    claims = route.forth(numbers) - shares.owned.start
+    midpoints = route.forth(np.sort(nodes[inside], axis=1).mean(axis=1))
+    wins = np.ones(len(claims), dtype=bool)
+    for preference in *midpoints.T, np.arange(len(claims), dtype=float):
         best = np.full(len(points), -np.inf)
-        np.maximum.at(best, indices[chosen], preference[chosen])
-        mesh.comm.Allreduce(MPI.IN_PLACE, best, op=MPI.MAX)
-        chosen &= preference == best[indices]
-    if not outside_allowed and (lost := np.flatnonzero(np.isinf(best))).size:
-        others = f", and so do {len(lost) - 1} more" if len(lost) > 1 else ""
-        raise InputError(
-            f"The point with index {lost[0]}, {tuple(points[lost[0]].tolist())}, "
-            f"lies outside the mesh{others}."
-        )
-    return indices[chosen], cells[chosen], reference[chosen]
+        np.maximum.at(best, claims[wins], preference[wins])
+        wins &= preference == best[claims]
+    lost = np.flatnonzero(np.isinf(best))
+    if not outside_allowed and (count := total(shares.comm, len(lost))):
+        first = int(smallest(shares.comm, shares.indices[lost]))
+        place = tuple(shares.take(points, np.array(first)).tolist())
+        others = f", and so do {count - 1} more" if count > 1 else ""
+        raise InputError(f"The point with index {first}, {place}, lies outside the mesh{others}.")
+    chosen = route.back(wins)
+    return numbers[chosen], cells[chosen], reference[chosen]
 
 
-def _candidates(mesh: Mesh, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of a point and an owned cell whose bounding box holds it."""
-    sizes = np.ptp(cell_nodes(mesh), axis=1)
+def _candidates(
+    mesh: Mesh, shares: Layout, points: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pairs of any rank's point, as a number and a place, and an owned cell whose box holds it."""
+    low, high = hull(cell_nodes(mesh).swapaxes(1, 2))
     # A curved cell can bulge out of the box of its nodes.
     slack = _SLACK if mesh.geometry.cmaps[0].degree == 1 else 0.25
-    padding = slack * sizes.max(initial=0)
+    padding = slack * (high - low).max(initial=0)
+    margin = padding + 1e-12 * np.abs([low, high]).max(initial=0)  # as DOLFINx's boxes allow
+    numbers = nearby(shares, points, low - margin, high + margin)
+    places = shares.take(points, numbers)
     tree = geometry.bb_tree(mesh, mesh.topology.dim, padding=padding, entities=owned_cells(mesh))
     hits = geometry.compute_collisions_points(
-        tree, np.pad(points, [(0, 0), (0, 3 - points.shape[1])])
+        tree, np.pad(places, [(0, 0), (0, 3 - places.shape[1])])
     )
-    return np.repeat(np.arange(len(points)), np.diff(hits.offsets)), hits.array
+    counts = np.diff(hits.offsets)
+    return numbers.repeat(counts), places.repeat(counts, axis=0), hits.array
 
 
 def _are_inside(

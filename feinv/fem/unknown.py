@@ -15,7 +15,7 @@ from feinv.core.matrix import Matrix
 from feinv.core.operator import Linear, Operator, SparseOperator
 from feinv.core.parallel import total
 from feinv.core.space import Euclidean, Space
-from feinv.fem.points import point_matrix
+from feinv.fem.points import basis_values, point_matrix
 from feinv.fem.space import L2, as_space
 
 
@@ -96,9 +96,8 @@ def nodal_values(source: L2, target: L2, rows: np.ndarray, points: np.ndarray) -
     if (size := int(np.prod(source.V.value_shape))) != rows.shape[1]:
         raise InputError(f"The unknown has {size} component(s), but must give {rows.shape[1]}.")
     shares = Layout(source.comm, len(points))
-    values, matrix = point_matrix(source, shares.gather(points))
-    places = size * shares.indices[:, None] + np.arange(size)
-    return Matrix.from_entries(target, values, 1.0, rows, places) @ matrix
+    found, unknowns, values = basis_values(source, shares, points[:, : source.mesh.geometry.dim])
+    return Matrix.from_entries(target, source, values, shares.take(rows, found)[:, None], unknowns)
 
 
 def _like(state: L2, degree: int, shape: tuple[int, ...], *, continuous: bool) -> L2:

@@ -13,7 +13,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from feinv.core import checks
 from feinv.core.errors import ConvergenceError, InputError
 from feinv.core.joint import magnitudes
-from feinv.core.layout import Block, even_shares
+from feinv.core.layout import Block
 from feinv.core.operator import Linear, Map, Operator
 from feinv.core.parallel import together
 from feinv.core.space import Euclidean, Product, Space
@@ -173,8 +173,7 @@ def _each(function: Function) -> Function:
 
 def _by_columns(comm: MPI.Intracomm, task: Function, columns: np.ndarray, rows: int) -> np.ndarray:
     """Each rank does its share of the columns, and all get the results."""
-    mine = np.split(columns, np.cumsum(even_shares(columns.shape[1], comm.size))[:-1], axis=1)
-    share = mine[comm.rank]
+    share = np.array_split(columns, comm.size, axis=1)[comm.rank]
     with together(comm, "Calling the model"), np.errstate(all="ignore"):
         result = task(share) if share.shape[1] else np.zeros((rows, 0))
         if np.iscomplexobj(result) or len(result) != rows:

@@ -73,18 +73,18 @@ class _PastCells(Cells):
         return 0 * sizes, (2.5 if self._power else 0) * sizes
 
     def _integrate_close(
-        self, kernel: Kernel, t: np.ndarray, cells: np.ndarray
+        self, kernel: Kernel, t: np.ndarray, nodes: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        values = np.zeros((len(cells), self.numbers.shape[1]))
-        first, last = self._nodes[0, cells, :2].T
-        for sign, end in (1, self.low[0, cells]), (-1, self.high[0, cells]):
+        values = np.zeros((t.shape[1], self.numbers.shape[1]))
+        first, last = nodes[0, :, :2].T
+        for sign, end in (1, np.minimum(first, last)), (-1, np.maximum(first, last)):
             if (pairs := np.flatnonzero(t[0] > end)).size:
                 spans = (np.array([t[0], end]) - first) / (last - first)
                 spans, which = distinct_rows(spans.T[pairs])
                 points = spans[:, :1] + np.diff(spans) * self._radii
                 weights = np.broadcast_to(2 * self._radial, points.shape)
                 rule = which, points[:, :, None], weights
-                means = self._integrate(self._smooth, t[:, pairs], cells[pairs], *rule)
+                means = self._integrate(self._smooth, t[:, pairs], nodes[:, pairs], *rule)
                 lengths = (t[0] - end)[pairs] ** (1 - self._power) / np.abs(last - first)[pairs]
                 values[pairs] += sign * lengths[:, None] * means
-        return np.ones(len(cells), dtype=bool), values
+        return np.ones(len(values), dtype=bool), values

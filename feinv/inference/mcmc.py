@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from feinv.core import checks, storage
+from feinv.core import checks
 from feinv.core.checkpoint import Checkpoint, Keeper, Rows
 from feinv.core.errors import InputError
-from feinv.core.layout import Block
-from feinv.core.parallel import lasting, together
+from feinv.core.layout import Block, Layout
+from feinv.core.parallel import lasting, together, total
 from feinv.core.progress import Progress
 from feinv.core.random import Random
+from feinv.core.routes import sorted_places
 from feinv.core.space import Space
 from feinv.inference.alpha import choose_alpha
 from feinv.inference.problem import Problem
@@ -195,15 +196,16 @@ def _collect(
     world: MPI.Intracomm, space: Space, chains: dict[int, Chain], evaluations: int
 ) -> tuple[Block, np.ndarray, np.ndarray, int]:
     """The fields, traces and steps of all groups' chains, and their evaluations, for each group."""
-    mine = {i: (storage.gather_rows(space, c.fields), c.trace, c.angle) for i, c in chains.items()}
-    keys = storage.gather_rows(space, space.keys)
-    peers = world.Split(space.comm.rank)  # among them the groups' first ranks, which hold the rows
-    groups = peers.allgather((mine, evaluations, keys))
-    peers.free()
-    with together(world, "Pooling the chains"):
-        if not all(np.array_equal(keys, other) for *_, other in groups):
-            raise InputError("The function must build the same mesh on every communicator.")
+    mine = {i: (c.fields.shape[1], c.trace, c.angle) for i, c in chains.items()}
+    mesh, is_first = total(space.comm, space.keys.sum()), space.comm.rank == 0
+    groups = [g for g in world.allgather((mine, evaluations, mesh) if is_first else None) if g]
+    if any(other != mesh for *_, other in groups):
+        raise InputError("The function must build the same mesh on every communicator.")
     every = {index: part for parts, *_ in groups for index, part in parts.items()}
-    fields, traces, steps = zip(*(every[index] for index in sorted(every)), strict=True)
-    small = np.stack(traces), np.array(steps), sum(count for _, count, _ in groups)
-    return storage.scatter_rows(space, keys, np.hstack(fields), ""), *space.comm.bcast(small)
+    widths, traces, steps = zip(*(every[index] for index in sorted(every)), strict=True)
+    shares, places = Layout.even(world, space.size), sorted_places(space.comm, space.keys)
+    fields = []
+    for index, width in enumerate(widths):
+        rows = chains[index].fields if index in chains else np.zeros((0, width))
+        fields.append(shares.take(shares.put(rows, places[: len(rows)]), places))
+    return np.hstack(fields), np.stack(traces), np.array(steps), sum(n for _, n, _ in groups)

@@ -9,27 +9,22 @@ Three unbiased estimates are combined at each node, with weights by their precis
   as they are when the data inform many directions.
 """
 
-import numba
+from functools import cache
+from typing import Any
+
 import numpy as np
-import scipy
 
 from feinv.core.gaussian import STD_ERROR, batches, row_squares
 from feinv.core.layout import Block
 from feinv.core.parallel import largest
 from feinv.core.progress import Progress
 from feinv.core.random import Random
-from feinv.core.space import Space
 from feinv.core.sweeps import WIDEST
 from feinv.inference.basis import KrylovBasis
+from feinv.inference.colouring import COLOURS, Colouring
 
 type Estimate = tuple[Block, Block]
 """A value for each node, and its squared standard error."""
-
-_COLOURS = 128
-"""Nodes of one colour are probed in one solve."""
-
-_NEIGHBOURS = 48
-"""So many of the nodes nearest to each one have other colours than its own."""
 
 _MOST_ROUNDS = 5
 
@@ -47,22 +42,25 @@ def sampled_variance(
     space, random = basis.prior.space, Random("sampled variance")
     draws = _Draws(basis, random.child("draws"), max_iterations)
     rounds: list[Estimate] = []
+    coordinates: Any = getattr(space, "coordinates", None)
+    colouring = cache(lambda: Colouring(space, coordinates))
     with Progress("standard deviation") as progress:
         draws.add()
         sizes = np.sqrt(draws.squares / draws.count)
-        may_probe, before = hasattr(space, "coordinates") and space.size > _COLOURS, np.inf
+        may_probe, before = coordinates is not None and space.size > COLOURS, np.inf
         while True:
             variance, error, needed = draws.combined(_mean(rounds), 2 * std_error)
             if needed <= 0:
                 return variance, error
             if may_probe:
-                may_probe = needed > _COLOURS and before - needed > _COLOURS / 2
+                may_probe = needed > COLOURS and before - needed > COLOURS / 2
                 may_probe, before = may_probe and len(rounds) < _MOST_ROUNDS, needed
             if may_probe:
-                rounds.append(_probe(basis, sizes, random.child(len(rounds)), max_iterations))
+                chance = random.child(len(rounds))
+                rounds.append(_probe(basis, colouring(), sizes, chance, max_iterations))
             else:
                 draws.add()
-            progress.advance(_COLOURS if may_probe else WIDEST, f"at most {needed:.0f} to go")
+            progress.advance(COLOURS if may_probe else WIDEST, f"at most {needed:.0f} to go")
 
 
 class _Draws:
@@ -107,21 +105,23 @@ class _Draws:
         return scale * variance, scale / np.sqrt(precision), needed
 
 
-def _probe(basis: KrylovBasis, sizes: Block, random: Random, max_iterations: int) -> Estimate:
+def _probe(
+    basis: KrylovBasis, colouring: Colouring, sizes: Block, random: Random, max_iterations: int
+) -> Estimate:
     """(C v)ᵢ/vᵢ, for the v that is ±1/sizes on the nodes of i's colour and zero elsewhere.
 
     Its error is what the far nodes of that colour add. Every other colour that is absent around i
     gives an independent sample of such an error.
     """
     space = basis.prior.space
-    colours, is_absent = _colouring(space, random.child("colours"))
+    colours, is_absent = colouring.draw(random.child("colours"))
     signs = np.sign(random.child("signs").uniform(space.keys, [0]) - 0.5)
     heights = signs / np.where(sizes > 0, sizes, np.inf)
     own, strays = space.zeros(), space.zeros()
-    for batch in batches(_COLOURS):
+    for batch in batches(COLOURS):
         is_own = colours[:, None] == batch
         spread = basis.prior.covariance(is_own * heights)
-        missed = _BIAS * space.size / _COLOURS
+        missed = _BIAS * space.size / COLOURS
         spread = spread - sum(
             _explained(basis, basis.forward.apply(spread), missed, max_iterations)
         )
@@ -149,34 +149,3 @@ def _explained(
     size = basis.space.dots(basis.floor.precision(data), data).mean()
     weights, _ = basis.solve(data, np.sqrt(missed / max(size, missed)), max_iterations)
     return basis.gains @ coordinates, basis.gain(weights)
-
-
-def _colouring(space: Space, random: Random) -> tuple[np.ndarray, np.ndarray]:
-    """The colour of each owned node, and which colours neither it nor its neighbours have."""
-    keys = space.gather(space.keys)
-    order = np.argsort(keys)  # the same on any number of ranks
-    points = space.gather(space.coordinates)[order]  # type: ignore[attr-defined]
-    mine = np.argsort(order)[space.owned]
-    # Rounded, since the last digits of a node's place depend on the cell that it is taken from.
-    points = np.rint((points - points.min(axis=0)) * (1e7 / np.e / np.ptp(points)))
-    near = scipy.spatial.KDTree(points).query(points[mine], _NEIGHBOURS + 1)[1].astype(np.int32)
-    colours = _greedy(space.gather(near)[order], random.uniform(keys[order], [0])[:, 0])
-    is_absent = np.ones((len(mine), _COLOURS), dtype=bool)
-    np.put_along_axis(is_absent, colours[near], False, axis=1)
-    return colours[mine], is_absent
-
-
-@numba.njit(cache=True)
-def _greedy(near: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Each node in turn takes, at random, one of the colours that clash least."""
-    colours = np.full(len(near), -1)
-    is_taken = np.zeros((len(near), _COLOURS), np.bool_)
-    for node in range(len(near)):
-        for other in near[node]:
-            if colours[other] >= 0:
-                is_taken[node, colours[other]] = True
-        free = np.flatnonzero(is_taken[node] == is_taken[node].all())
-        colours[node] = free[int(chances[node] * len(free))]
-        for other in near[node]:
-            is_taken[other, colours[node]] = True
-    return colours

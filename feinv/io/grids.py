@@ -1,4 +1,4 @@
-"""Whole meshes as plain arrays on rank 0, which is how files hold them."""
+"""Meshes as plain arrays, which is how files hold them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +31,7 @@ MESHIO_CELLS = {
 
 @dataclass(frozen=True)
 class Grid:
-    """Nodes, and cells that list them in DOLFINx's order. Only rank 0's arrays count."""
+    """This rank's run of the nodes, and of the cells that list them in DOLFINx's order."""
 
     nodes: np.ndarray
     cells: np.ndarray
@@ -45,23 +45,17 @@ def vtk_order(shape: str, nodes: int) -> np.ndarray:
     return np.array(dolfinx.cpp.io.perm_vtk(dolfinx.mesh.to_type(shape), nodes))
 
 
-def on_first_rank(comm: MPI.Intracomm, rows: np.ndarray) -> np.ndarray:
-    """All ranks' rows on rank 0, and none elsewhere."""
-    return np.concatenate(comm.gather(rows) or [rows[:0]])
-
-
-def collect_cells(mesh: Mesh, index_map: Any, cells: np.ndarray) -> np.ndarray:
-    """The owned cells on rank 0, with the global numbers of their nodes."""
+def global_cells(mesh: Mesh, index_map: Any, cells: np.ndarray) -> np.ndarray:
+    """The owned cells, with the global numbers of their nodes."""
     cells = cells[owned_cells(mesh)]
-    numbers = index_map.local_to_global(cells.ravel()).reshape(cells.shape)
-    return on_first_rank(mesh.comm, numbers)
+    return index_map.local_to_global(cells.ravel()).reshape(cells.shape)
 
 
-def collect(mesh: Mesh) -> Grid:
+def grid_of(mesh: Mesh) -> Grid:
     geometry, element = mesh.geometry, mesh.geometry.cmaps[0]
     return Grid(
-        on_first_rank(mesh.comm, geometry.x[: geometry.index_map().size_local, : geometry.dim]),
-        collect_cells(mesh, geometry.index_map(), geometry.dofmaps[0]),
+        geometry.x[: geometry.index_map().size_local, : geometry.dim],
+        global_cells(mesh, geometry.index_map(), geometry.dofmaps[0]),
         mesh.topology.cell_name(),
         element.degree,
         basix.LagrangeVariant(element.variant).name,
@@ -75,11 +69,11 @@ def require_room(comm: MPI.Intracomm, cells: int) -> None:
 
 
 def distribute(comm: MPI.Intracomm, grid: Grid | None) -> Mesh:
-    """The inverse of `collect`."""
+    """The inverse of `grid_of`. Ranks after the first may pass None."""
     empty = grid and Grid(grid.nodes[:0], grid.cells[:0], grid.shape, grid.degree, grid.variant)
-    empty, count = comm.bcast((empty, grid and len(grid.cells)))
-    require_room(comm, count)
-    mine = grid if grid and comm.rank == 0 else empty
+    empty = comm.bcast(empty)
+    mine = grid or empty
+    require_room(comm, count := comm.allreduce(len(mine.cells)))
     element = basix.ufl.element(
         "Lagrange",
         mine.shape,

@@ -40,7 +40,7 @@ class Fit:
 
     def write(self, path: Path) -> None:
         columns = {**self.places, "data": self.data, "fit": self.predicted, "noise": self.noise}
-        write_csv(path, list(columns), np.column_stack(list(columns.values())))
+        write_csv(path, list(columns), [np.column_stack(list(columns.values()))])
 
 
 def report(

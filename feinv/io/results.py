@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +14,13 @@ from dolfinx import fem
 from dolfinx.mesh import Mesh
 from mpi4py import MPI
 
+from feinv.core.archive import Archive, KeyOrder, archive
 from feinv.core.errors import InputError
-from feinv.core.parallel import anywhere, together
-from feinv.core.storage import (
-    Writer,
-    archive,
-    gather_rows,
-    read_archive,
-    scatter_rows,
-    write_atomically,
-)
+from feinv.core.parallel import total
+from feinv.core.random import scramble
+from feinv.core.storage import Funnel, Pieces, Writer, write_atomically
 from feinv.fem.space import L2
-from feinv.io.grids import Grid, collect, distribute
+from feinv.io.grids import Grid, distribute, grid_of
 from feinv.io.views import views
 
 ARCHIVE = "fields.npz"
@@ -49,13 +45,10 @@ def save(path: str | os.PathLike, overwrite: bool = False, **fields: Any) -> Non
         raise InputError("save takes what to write by name, as in save(path, mean=field).")
     contents = _Contents()
     tree = {name: contents.add(name, value) for name, value in fields.items()}
-    comm = contents.meshes[0].comm if contents.meshes else MPI.COMM_WORLD
     files = contents.views()
     header = {"entries": tree, "meshes": contents.grids, "spaces": contents.elements}
     files[ARCHIVE] = archive("result", _VERSION, {**header, "files": [*files]}, contents.arrays)
-    with together(comm, f"Saving to {path}"):
-        if comm.rank == 0:
-            _replace(Path(path), files, overwrite)
+    contents.funnel.write(f"Saving to {path}", lambda: _replace(Path(path), files, overwrite))
 
 
 def load(
@@ -73,33 +66,32 @@ def load(
     if not isinstance(mesh, Mesh | None):
         raise InputError(f"mesh must be a DOLFINx mesh; got a {type(mesh).__name__}.")
     comm = comm if mesh is None else mesh.comm
-    header: Any = None
-    arrays: dict[str, Any] = {}
-    with together(comm, f"Loading {path}"):
-        if comm.rank == 0:
-            file = Path(path) if Path(path).is_file() else Path(path) / ARCHIVE
-            header, arrays = read_archive(file, "result", _VERSION)
-    header = comm.bcast(header)
-    refusal = f"{path} was saved on another mesh. Leave out `mesh` to get the stored one."
-    meshes = list(_meshes(comm, header["meshes"], arrays, mesh, refusal))
-    spaces = [_space(meshes[entry.pop("mesh")], **entry) for entry in header["spaces"]]
+    place = comm.bcast(Path(path) if Path(path).is_file() else Path(path) / ARCHIVE)
+    with Archive(comm, place, "result", _VERSION) as file:
+        refusal = f"{path} was saved on another mesh. Leave out `mesh` to get the stored one."
+        return _restored(file, list(_meshes(comm, file, mesh, refusal)), refusal)
+
+
+def _restored(file: Archive, meshes: list[Mesh], refusal: str) -> dict[str, Any]:
+    spaces = [_space(meshes[entry.pop("mesh")], **entry) for entry in file.header["spaces"]]
+    orders = [(KeyOrder(space), file.share(f"keys{i}")) for i, space in enumerate(spaces)]
 
     def restore(entry: dict[str, Any]) -> Any:
         match entry:
             case {"field": key, "space": index, "name": name}:
-                keys, space = arrays.get(f"keys{index}"), spaces[index]
-                field = space.write(scatter_rows(space, keys, arrays.get(key), refusal)[:, None])
+                order, keys = orders[index]
+                field = spaces[index].write(order.restore(keys, file.share(key), refusal)[:, None])
                 field.name = name
                 return field
             case {"array": key}:
-                return comm.bcast(arrays.get(key))
+                return file.whole(key)
             case {"list": items}:
                 return [restore(item) for item in items]
             case {"dict": items}:
                 return {name: restore(item) for name, item in items.items()}
         return entry["value"]
 
-    return restore({"dict": header["entries"]})
+    return restore({"dict": file.header["entries"]})
 
 
 class _Contents:
@@ -109,9 +101,14 @@ class _Contents:
         self.meshes: list[Mesh] = []
         self.grids: list[dict[str, Any]] = []
         self.elements: list[dict[str, Any]] = []
-        self.arrays: dict[str, np.ndarray] = {}
+        self.arrays: dict[str, np.ndarray | Pieces] = {}
         self._spaces: list[L2] = []
+        self._orders: list[KeyOrder] = []
         self._fields: dict[str, fem.Function] = {}
+
+    @cached_property
+    def funnel(self) -> Funnel:
+        return Funnel(self.meshes[0].comm if self.meshes else MPI.COMM_WORLD)
 
     def add(self, name: str, value: Any) -> dict[str, Any]:
         if isinstance(value, np.generic):
@@ -135,16 +132,18 @@ class _Contents:
         files: dict[str, Writer] = {}
         for index, mesh in enumerate(self.meshes):
             fields = {k: u for k, u in self._fields.items() if u.function_space.mesh is mesh}
-            files |= views(f"fields-{index + 1}" if index else "fields", fields)
+            files |= views(f"fields-{index + 1}" if index else "fields", fields, self.funnel)
         return files
 
-    def _keep(self, array: np.ndarray) -> str:
+    def _keep(self, array: np.ndarray | Pieces) -> str:
         self.arrays[key := f"values{len(self.arrays)}"] = array
         return key
 
     def _add_field(self, name: str, field: fem.Function) -> dict[str, Any]:
         field = lagrange_field(field, name)
         space = L2(field.function_space)
+        if self.meshes and space.comm != self._spaces[0].comm:
+            raise InputError(f"{name} is on other ranks than the fields before it; save it apart.")
         if space not in self._spaces:
             self._add_space(space)
         index = self._spaces.index(space)
@@ -152,16 +151,18 @@ class _Contents:
         while label in self._fields:
             label += "_"
         self._fields[label] = field
-        rows = gather_rows(self._spaces[index], field.x.array[: space.local_size])
+        rows = self.funnel.add(self._orders[index].sort(field.x.array[: space.local_size]))
         return {"field": self._keep(rows), "space": index, "name": name}
 
     def _add_space(self, space: L2) -> None:
         if space.mesh not in self.meshes:
-            grid, index = collect(space.mesh), len(self.meshes)
+            grid, index = grid_of(space.mesh), len(self.meshes)
             self.meshes.append(space.mesh)
             self.grids.append({"shape": grid.shape, "degree": grid.degree, "variant": grid.variant})
-            self.arrays |= {f"nodes{index}": grid.nodes, f"cells{index}": grid.cells}
-        self.arrays[f"keys{len(self._spaces)}"] = gather_rows(space, space.keys)
+            self.arrays[f"nodes{index}"] = self.funnel.add(grid.nodes)
+            self.arrays[f"cells{index}"] = self.funnel.add(grid.cells)
+        self._orders.append(KeyOrder(space))
+        self.arrays[f"keys{len(self._spaces)}"] = self.funnel.add(self._orders[-1].keys)
         self._spaces.append(space)
         element = space.V.ufl_element()
         self.elements.append(
@@ -195,35 +196,35 @@ def _replace(folder: Path, files: dict[str, Writer], overwrite: bool) -> None:
             f"{folder / taken[-1]} exists already. Pass overwrite=True, or choose another folder."
         )
     earlier = []
-    with contextlib.suppress(InputError):
-        earlier = read_archive(folder / ARCHIVE, "result", _VERSION)[0]["files"]
+    with (
+        contextlib.suppress(InputError),
+        Archive(MPI.COMM_SELF, folder / ARCHIVE, "result", _VERSION) as file,
+    ):
+        earlier = file.header["files"]
     write_atomically({folder / name: writer for name, writer in files.items()})
     for path in folder.iterdir():
         if path.name in earlier and path.name not in files:
             path.unlink()
 
 
-def _meshes(
-    comm: MPI.Intracomm, entries: list[dict], arrays: dict, given: Mesh | None, refusal: str
-) -> Iterator[Mesh]:
+def _meshes(comm: MPI.Intracomm, file: Archive, given: Mesh | None, refusal: str) -> Iterator[Mesh]:
     """The stored meshes, with the `given` one in place of those that it equals."""
     grids = [
-        Grid(arrays[f"nodes{i}"], arrays[f"cells{i}"], **entry) if comm.rank == 0 else None
-        for i, entry in enumerate(entries)
+        Grid(file.share(f"nodes{i}"), file.share(f"cells{i}"), **entry)
+        for i, entry in enumerate(file.header["meshes"])
     ]
-    here = None if given is None else collect(given)
-    same = [anywhere(comm, bool(here and grid and _is_same(here, grid))) for grid in grids]
+    here = given and _digest(comm, grid_of(given))
+    same = [here is not None and here == _digest(comm, grid) for grid in grids]
     if given is not None and grids and not any(same):
         raise InputError(refusal)
     for grid, is_given in zip(grids, same, strict=True):
-        yield given if is_given else distribute(comm, grid)
+        yield given if given and is_given else distribute(comm, grid)
 
 
-def _is_same(a: Grid, b: Grid) -> bool:
-    """Whether the nodes agree. That the cells do too is shown by the keys of the fields."""
-    return (a.shape, a.cells.shape, a.nodes.shape) == (b.shape, b.cells.shape, b.nodes.shape) and (
-        np.array_equal(np.sort(a.nodes, axis=0), np.sort(b.nodes, axis=0))
-    )
+def _digest(comm: MPI.Intracomm, grid: Grid) -> tuple:
+    """Equal for the same nodes in any order. That the cells agree is shown by the fields' keys."""
+    sums = scramble(np.add(grid.nodes, 0.0, dtype=float).view(np.uint64)).sum(axis=0)  # −0 is 0
+    return grid.shape, total(comm, grid.cells.size), *total(comm, sums)
 
 
 def _space(mesh: Mesh, degree: int, variant: str, shape: list[int], **options: Any) -> L2:

@@ -17,6 +17,7 @@ from feinv.core.layout import Block
 from feinv.core.operator import Operator
 from feinv.core.parallel import largest, together
 from feinv.core.random import Random
+from feinv.core.routes import sorted_places
 from feinv.fem.space import L2, Field, scalar_space
 
 _TOLERANCES = {1: 1e-10, 2: 1e-8, 3: 1e-6}
@@ -61,16 +62,15 @@ class KernelField(GaussianMeasure):
         with together(space.comm, "The kernel"):
             variance = self._kernel(here, here) if space.local_size else space.zeros()
             require_finite(variance, here, here)
-        most = largest(space.comm, np.abs(variance))
+        most, sample = largest(space.comm, np.abs(variance)), _sample(nodes)
+        own, others = (nodes.at((nodes.shares.indices + i) % len(nodes))[..., None] for i in (0, 1))
         with together(space.comm, "The kernel"):
             if (negative := np.flatnonzero(variance < -1e-12 * most)).size:
                 place = self._places[negative[0]].tolist()
                 raise indefinite(f"it is {variance[negative[0], 0]:.3g} at t = s = {place}")
-            sample = _sample(nodes.low)
             _require_symmetry(self._kernel, sample[:, :, None], sample[:, None], most)
-            if space.local_size:  # each node with a random other
-                others = nodes.low[:, space.indices - 1, None]
-                _require_symmetry(self._kernel, nodes.low[:, space.owned, None], others, most)
+            if own.size:  # each node with a random other
+                _require_symmetry(self._kernel, own, others, most)
             _require_positive(self._kernel, sample, most)
         self._variance = np.maximum(variance, 0)
         self.matrix = KernelMatrix(self._kernel, nodes, nodes, tolerance)
@@ -93,11 +93,13 @@ class KernelField(GaussianMeasure):
         return Root(self.space, self._kernel, self._places.T, self._variance, self.matrix.apply)
 
 
-def _sample(points: np.ndarray) -> np.ndarray:
+def _sample(points: Points) -> np.ndarray:
     """A few of the shuffled points, and a few more at every distance from the first."""
-    by_distance = np.argsort(np.square(points - points[:, :1]).sum(axis=0))
-    around = by_distance[np.geomspace(1, len(by_distance), 200).astype(int) - 1]
-    return points[:, np.union1d(around, np.arange(min(64, len(by_distance))))]
+    comm, sites = points.shares.comm, points.shares.indices
+    distances = np.square(points.nodes - points.at(np.zeros(1, int))).sum(axis=(1, 2))
+    wanted = np.geomspace(1, len(points), 200).astype(int) - 1
+    is_chosen = (sites < 64) | np.isin(sorted_places(comm, distances), wanted)
+    return points.at(np.concatenate(comm.allgather(sites[is_chosen])))
 
 
 def _require_symmetry(kernel: Kernel, t: np.ndarray, s: np.ndarray, most: float) -> None:

@@ -8,8 +8,8 @@ from numpy.polynomial.chebyshev import chebvander
 from scipy.linalg import qr
 
 from feinv.core.kernels.function import chunks
-from feinv.core.kernels.sites import Tree
-from feinv.core.kernels.tiles import Batch, Tiles, merged, share
+from feinv.core.kernels.tiles import Batch, Tiles, merged
+from feinv.core.kernels.tree import Tree
 from feinv.core.layout import Block, Layout
 
 
@@ -75,12 +75,9 @@ class Expansions:
     def __init__(self, tree: Tree, basis: Polynomials, terms: int) -> None:
         self._basis, self._terms = basis, terms
         comm = tree.sites.layout.comm
-        mine = [share(comm, np.arange(2**level)) for level in range(tree.depth + 1)]
+        mine = [Layout.even(comm, 2**level).indices for level in range(tree.depth + 1)]
         self.layouts = [Layout(comm, terms * len(clusters)) for clusters in mine]
-        leaves = (
-            self._leaves(tree, mine[-1][run])
-            for run in chunks(len(mine[-1]), terms * tree.leaf_points)
-        )
+        leaves = (self._leaves(tree, run) for run in tree.own.runs(terms))
         self._steps = [Tiles(self.layouts[-1], tree.sites.layout, merged(leaves))]
         for level in reversed(range(tree.depth)):
             runs = chunks(len(mine[level]), 2 * terms * len(basis))
@@ -106,12 +103,12 @@ class Expansions:
             block = step.apply_transpose(block + level)
         return block
 
-    def _leaves(self, tree: Tree, leaves: np.ndarray) -> Batch:
-        terms = self._terms
-        points, sums = tree.rule(leaves)
+    def _leaves(self, tree: Tree, own: np.ndarray) -> Batch:
+        terms, leaves = self._terms, own + tree.shares.owned.start
+        points, sums = tree.own.rule(own)
         values = self._basis.values(points, tree.boxes[-1][:, :, leaves], terms)
         tiles = (sums @ values.reshape(-1, terms)).reshape(len(leaves), -1, terms)
-        return Batch(self.numbers(leaves, terms), tree.numbers[leaves], (tiles.mT,))
+        return Batch(self.numbers(leaves, terms), tree.own.numbers[own], (tiles.mT,))
 
     def _parents(self, tree: Tree, level: int, parents: np.ndarray) -> Batch:
         basis, terms, boxes = self._basis, self._terms, tree.boxes

@@ -10,8 +10,9 @@ from feinv.core.kernels.expansions import Expansions, polynomials
 from feinv.core.kernels.function import Kernel
 from feinv.core.kernels.near import near_field
 from feinv.core.kernels.partition import Partition
-from feinv.core.kernels.sites import Points, Sites, Tree
+from feinv.core.kernels.sites import Points, Sites
 from feinv.core.kernels.tiles import Batch, Tiles, merged
+from feinv.core.kernels.tree import Tree
 from feinv.core.layout import Block
 from feinv.core.memory import require_memory
 from feinv.core.parallel import anywhere, largest, together, total
@@ -62,7 +63,8 @@ class KernelMatrix:
         columns = rows
         if not self._is_symmetric:
             columns = _tree(sources, depth if tolerance else _depth(len(sources) / 192))
-        sizes = sources.choose_rule(lambda: _row_sums(kernel, targets.low[:, :8], columns))
+        some = targets.at(np.arange(min(8, len(targets))))
+        sizes = sources.choose_rule(lambda: _row_sums(kernel, some, columns))
         typical = max(sizes.min(), 1e-3 * sizes.max())
         exact = Partition(kernel, rows, columns, 0, typical / sources.measure, 0)
         attempts = [replace(exact, tolerance=tolerance / n**0.25, scrutiny=n) for n in _SCRUTINY]
@@ -74,7 +76,7 @@ class KernelMatrix:
                 break
             self._far = _Far(partition, fits)
             del fits
-            self.error = self._check(partition, pairs, typical)
+            self.error = self._check(partition, targets, pairs, typical)
             if self.error <= tolerance:
                 break
         self._near = near_field(kernel, rows, columns, pairs)
@@ -92,19 +94,20 @@ class KernelMatrix:
             result += self._near.apply(block)
         return result + self._far.apply(block, transposed=True) if self._far else result
 
-    def _check(self, partition: Partition, dense: np.ndarray, typical: float) -> float:
+    def _check(
+        self, partition: Partition, targets: Points, dense: np.ndarray, typical: float
+    ) -> float:
         """The error of the fitted part of some whole rows, which no fit has seen."""
         assert self._far is not None
-        targets, sources = partition.targets, partition.sources
-        layout, comm = targets.sites.layout, targets.sites.layout.comm
-        real = np.flatnonzero(targets.is_real)
-        places = real[np.random.default_rng(partition.scrutiny).integers(len(real), size=16)]
-        sites, leaves = targets.members.ravel()[places], places // targets.members.shape[1]
-        t = targets.sites.low[:, None, None, sites]
-        is_dense = np.zeros((len(sources.members), len(sites)), dtype=bool)
-        for i, j in [dense, dense[::-1]] if self._is_symmetric else [dense]:
-            for probe, leaf in enumerate(leaves):
-                is_dense[j[i == leaf], probe] = True
+        tree, sources, comm = partition.targets, partition.sources.own, partition.comm
+        places = np.random.default_rng(partition.scrutiny).integers(tree.size, size=64)
+        places = places[tree.members(places) < len(targets)][:16]
+        sites, leaves = tree.members(places), places // (tree.size >> tree.depth)
+        t = targets.at(sites)[:, None, None]
+        dense = np.hstack([dense, dense[::-1]]) if self._is_symmetric else dense
+        i, j = np.hstack(comm.allgather(dense[:, np.isin(dense[0], leaves)]))
+        own = partition.sources.shares.indices
+        is_dense = np.column_stack([np.isin(own, j[i == leaf]) for leaf in leaves])
 
         def tiles() -> Iterator[Batch]:
             for run in sources.runs(len(sites)):
@@ -119,7 +122,8 @@ class KernelMatrix:
         probes = Euclidean(len(sites), comm)
         rows = Tiles(sources.sites.layout, probes, batches).apply(np.eye(len(sites))[probes.owned])
         del batches
-        units = (layout.indices[:, None] == targets.sites.numbers[sites, 0]).astype(float)
+        numbers = targets.shares.take(targets.numbers[:, 0], sites)
+        units = (targets.layout.indices[:, None] == numbers).astype(float)
         errors = total(comm, np.abs(self._far.apply(units, transposed=True) - rows).sum(axis=0))
         sizes = np.maximum(total(comm, np.abs(rows).sum(axis=0)), max(typical, 1e-300))
         return float((errors / sizes).max()) if np.isfinite(errors).all() else np.inf
@@ -176,8 +180,8 @@ def _row_sums(kernel: Kernel, t: np.ndarray, sources: Tree) -> np.ndarray:
     """The sums of the rows of these targets, and below them the sums of their magnitudes."""
     comm, sums = sources.sites.layout.comm, np.zeros((2, t.shape[1]))
     with together(comm, "The kernel"):
-        for run in sources.runs(t.shape[1]):
-            tiles = sources.entries(kernel, np.repeat(t[:, None], len(run), axis=1), run)
+        for run in sources.own.runs(t.shape[1]):
+            tiles = sources.own.entries(kernel, np.repeat(t[:, None], len(run), axis=1), run)
             sums += [tiles.sum(axis=(0, 1)), np.abs(tiles).sum(axis=(0, 1))]
     return total(comm, sums)
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from mpi4py import MPI
 
 from feinv.core.kernels.expansions import Polynomials, polynomials
 from feinv.core.kernels.function import Kernel, chunks
-from feinv.core.kernels.sites import Tree
-from feinv.core.kernels.tiles import Batch, merged, share
+from feinv.core.kernels.tiles import Batch, merged
+from feinv.core.kernels.tree import Tree
+from feinv.core.layout import Layout
 from feinv.core.parallel import together, total
 from feinv.core.progress import Progress
 
@@ -51,6 +53,10 @@ class Partition:
     scrutiny: int
 
     @property
+    def comm(self) -> MPI.Intracomm:
+        return self.sources.shares.comm
+
+    @property
     def steps(self) -> range:
         return range(max(self.targets.depth, self.sources.depth) + 1)
 
@@ -61,11 +67,11 @@ class Partition:
         return polynomials(tree.sites.dimension, self.tolerance)
 
     def divide(self) -> tuple[list[list[Batch]], np.ndarray]:
-        """This rank's fits of each step, and all the pairs of leaves that are left, (2, n).
+        """This rank's fits of each step, and its pairs of leaves that are left, (2, n).
 
         A fit holds coefficients, and in place of rows and columns the numbers of its clusters.
         """
-        pairs, fits = np.zeros((2, 1), dtype=int), []
+        pairs, fits = self._roots(), []
         with Progress("kernel compression", len(self.steps)) as progress:
             for step in self.steps:
                 found, pairs = self._try(step, self._halves(step, pairs))
@@ -75,17 +81,20 @@ class Partition:
 
     def estimate_bytes(self) -> float:
         """The size of the blocks, from a random part of each step."""
-        pairs, weight, size = np.zeros((2, 1), dtype=int), 1.0, 0.0
+        pairs, weight, size = self._roots(), 1.0, 0.0
         for step in self.steps:
             pairs = self._halves(step, pairs)
-            if (count := pairs.shape[1]) > _SURVEYED:
-                weight *= count / _SURVEYED
-                pairs = pairs[:, np.random.default_rng(step).choice(count, _SURVEYED, False)]
+            if (held := Layout(self.comm, pairs.shape[1])).size > _SURVEYED:
+                weight *= held.size / _SURVEYED
+                chosen = np.random.default_rng(step).choice(held.size, _SURVEYED, False)
+                pairs = pairs[:, np.isin(held.indices, chosen)]
             found, pairs = self._try(step, pairs)
             size += weight * sum(batch.nbytes for batch in found)
-        layout = self.sources.sites.layout
-        tile = 8 * self.targets.leaf_points * layout.size / 2**self.sources.depth
-        return total(layout.comm, size) + weight * pairs.shape[1] * tile
+        tile = 8 * self.targets.own.points * self.sources.sites.layout.size / 2**self.sources.depth
+        return total(self.comm, size + weight * pairs.shape[1] * tile)
+
+    def _roots(self) -> np.ndarray:
+        return np.zeros((2, int(self.comm.rank == 0)), dtype=int)
 
     def _halves(self, step: int, pairs: np.ndarray) -> np.ndarray:
         """The blocks of this step, within those that the one before has left."""
@@ -95,18 +104,22 @@ class Partition:
         return pairs[:, pairs[0] <= pairs[1]] if self.targets is self.sources else pairs
 
     def _try(self, step: int, pairs: np.ndarray) -> tuple[list[Batch], np.ndarray]:
-        """This rank's fits, and all the pairs that have none."""
+        """This rank's fits, and its pairs that have none, once all are shared out evenly."""
         trees, levels = (self.targets, self.sources), self.levels(step)
-        sizes = np.array([t.members.size >> level for t, level in zip(trees, levels, strict=True)])
+        sizes = np.array([t.size >> level for t, level in zip(trees, levels, strict=True)])
         terms = len(self.basis(trees[0])) * len(self.basis(trees[1])) if self.tolerance else np.inf
-        entries = np.prod([t.numbers.size >> level for t, level in zip(trees, levels, strict=True)])
-        if terms > 3 * entries or not pairs.size:
-            return [], pairs
-        wanted = max(self.scrutiny * sizes.sum(), _LEAST_PROBES // pairs.shape[1])
+        entries = np.prod([t.width << t.depth - k for t, k in zip(trees, levels, strict=True)])
+        held = Layout(self.comm, pairs.shape[1])
+        mine = Layout.even(self.comm, held.size).put(pairs.T, held.indices).T
+        if terms > 3 * entries or not held.size:
+            return [], mine
+        wanted = max(self.scrutiny * sizes.sum(), _LEAST_PROBES // held.size)
         random = np.random.default_rng([step, self.scrutiny])
-        probes = [_spread_out(random, size, int(np.sqrt(wanted))) for size in sizes]
-        comm = self.sources.sites.layout.comm
-        mine = share(comm, pairs.T).T
+        probes = []
+        for tree, level, size, side in zip(trees, levels, sizes, mine, strict=True):
+            clusters, which = np.unique(side, return_inverse=True)
+            places = _spread_out(random, size, int(np.sqrt(wanted)))
+            probes.append((tree.centres(level, clusters, places), which))
         is_left = np.ones(mine.shape[1], dtype=bool)
 
         def fits() -> Iterator[Batch]:
@@ -117,7 +130,8 @@ class Partition:
                 hopeful = np.flatnonzero(np.concatenate([is_left[:0], *passed]))
             for run in chunks(len(hopeful), max(int(terms), wanted) // 4):
                 blocks = mine[:, hopeful[run]]
-                coefficients, allowed, is_good = self._fit(levels, blocks, probes)
+                t, s = (centres[:, which[hopeful[run]]] for centres, which in probes)
+                coefficients, allowed, is_good = self._fit(levels, blocks, t, s)
                 kept = self._needed_terms(coefficients, allowed)
                 is_left[hopeful[run]] = ~is_good
                 for m, n in np.unique(kept[:, is_good & kept.all(axis=0)], axis=1).T:
@@ -125,9 +139,9 @@ class Partition:
                     cut = coefficients[alike, :m, :n]
                     yield from _factored(blocks[:, alike], cut, allowed[alike])
 
-        with together(comm, "The kernel"), np.errstate(all="ignore"):
+        with together(self.comm, "The kernel"), np.errstate(all="ignore"):
             found = merged(fits())
-        return found, pairs[:, np.concatenate(comm.allgather(is_left))]
+        return found, mine[:, is_left]
 
     def _screen(self, levels: tuple[int, int], pairs: np.ndarray) -> np.ndarray:
         """Whether polynomials resolve a few rows and a few columns of each block."""
@@ -146,16 +160,12 @@ class Partition:
         return self.tolerance * np.maximum(np.abs(values).mean(axis=(1, 2)), self.floor)
 
     def _fit(
-        self, levels: tuple[int, int], pairs: np.ndarray, probes: list[np.ndarray]
+        self, levels: tuple[int, int], pairs: np.ndarray, t: np.ndarray, s: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Coefficients, the error allowed to each block, and whether it is met."""
+        """Coefficients, the error allowed to each block, and whether it is met between t and s."""
         rows, columns = self.basis(self.targets), self.basis(self.sources)
-        (t_box, t), (s_box, s) = (
-            (tree.boxes[level][:, :, clusters], tree.centres(level, clusters, places))
-            for tree, level, clusters, places in zip(
-                (self.targets, self.sources), levels, pairs, probes, strict=True
-            )
-        )
+        t_box = self.targets.boxes[levels[0]][:, :, pairs[0]]
+        s_box = self.sources.boxes[levels[1]][:, :, pairs[1]]
         values = self.kernel(rows.nodes_in(t_box)[..., None], columns.nodes_in(s_box)[:, :, None])
         coefficients = rows.inverse @ values @ columns.inverse.T
         allowed = self._allowed(values)

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from mpi4py import MPI
 from scipy import sparse
 
 from feinv.core import sweeps
-from feinv.core.layout import Block, Exchange, Layout
+from feinv.core.layout import Block, Exchange, Layout, compact
 
 _BATCH_LINES = 4096
 """Tiles are multiplied together until they have so many rows and columns between them."""
@@ -34,11 +33,6 @@ class Batch(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(factor.nbytes for factor in self.factors)
-
-
-def share(comm: MPI.Intracomm, tasks: np.ndarray) -> np.ndarray:
-    """This rank's run of the tasks."""
-    return np.array_split(tasks, comm.size)[comm.rank]
 
 
 def merged(batches: Iterable[Batch]) -> list[Batch]:
@@ -81,17 +75,14 @@ class _Side:
     """The rows or the columns that a rank's tiles touch; a sparse matrix picks each batch's."""
 
     def __init__(self, layout: Layout, numbers: list[np.ndarray]) -> None:
-        touched = np.zeros(layout.size, dtype=bool)
-        touched[layout.owned] = True
-        for batch in numbers:
-            touched[batch] = True
-        self.exchange, self.size = Exchange(layout, np.flatnonzero(touched)), int(touched.sum())
-        places = np.cumsum(touched, dtype=np.int32) - np.int32(1)
+        every = [np.zeros(0, np.int32), *numbers]
+        touched, places = compact(np.concatenate(every, axis=None, dtype=np.int32), layout)
+        self.exchange, self.size = Exchange(layout, touched), len(touched)
         most = max((batch.size for batch in numbers), default=0)
         ones, starts = np.ones(most), np.arange(most + 1, dtype=np.int32)
         self.picks = [
-            sparse.csr_array((ones[:n], places[batch.ravel()], starts[: n + 1]), (n, self.size))
-            for batch in numbers
+            sparse.csr_array((ones[:n], batch, starts[: n + 1]), (n, self.size))
+            for batch in np.split(places, np.cumsum([batch.size for batch in every]))
             if (n := batch.size)
         ]
         self._transposed = [pick.T for pick in self.picks] if self.size <= _SHORT else []

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 import scipy
 
-from feinv.core.layout import Block, Exchange
-from feinv.core.matrix import Matrix, compact
+from feinv.core.layout import Block, Exchange, compact
+from feinv.core.matrix import Matrix
 from feinv.core.operator import Action
 from feinv.core.parallel import total
 from feinv.core.space import Space
