@@ -8,6 +8,7 @@ from scipy import linalg, optimize, special
 from support import DG0, P1, P2, cube, interval, nodal, square
 
 import feinv
+from feinv.core import cholesky
 from feinv.core.joint import parametrise
 from feinv.core.random import Random
 
@@ -123,6 +124,20 @@ def test_poisson_noise(V, blur, background):
     assert not counts.all()
     expected = minimise(cost, bounds=(1e-12, None), start=5.0)
     assert_agree(feinv.map_estimate(problem, (0, None)), expected)
+
+
+@pytest.mark.ranks(2)
+def test_total_variation_where_no_factor_fits(monkeypatch):
+    V, rng = cube(11, DG0, "hexahedron"), np.random.default_rng(0)
+    through, along = rng.random((700, 3)), rng.standard_normal((700, 3))
+    K = feinv.Radon(V, through - 9 * along, through + 9 * along)
+    data = K(lambda x: 1.0 * (x[0] + x[1] < 1)) + 0.01 * rng.standard_normal(700)
+    problem = feinv.Problem(K, data, 0.01, feinv.TotalVariation(V, 100))
+    direct = feinv.map_estimate(problem)
+    monkeypatch.setattr(cholesky, "MOST_ENTRIES", 0)
+    cycled = feinv.map_estimate(problem)
+    assert cycled.cost == pytest.approx(direct.cost, rel=1e-7)
+    assert nodal(cycled.value)[1] == pytest.approx(nodal(direct.value)[1], abs=1e-4)
 
 
 def test_isotropic_total_variation_in_2d():

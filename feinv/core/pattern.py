@@ -13,6 +13,7 @@ from feinv.core.matrix import Matrix
 from feinv.core.operator import Action
 from feinv.core.parallel import anywhere, total
 from feinv.core.random import Random
+from feinv.core.routes import Route
 from feinv.core.solver import DirectSolver, PetscSolver
 from feinv.core.subdomain import Subdomain
 
@@ -59,18 +60,16 @@ class Factoriser:
     def _route(self, pattern: Matrix) -> None:
         """Find where each entry falls in its owner's rows. Fixed rows become the identity's."""
         space, (i, j) = self._space, pattern.part.coords
-        owners = np.where(pattern.within(self.free), np.searchsorted(space.starts, i, "right"), 0)
-        ranks = range(space.comm.size)
-        self._routes = [np.flatnonzero(owners == rank + 1).astype(np.int32) for rank in ranks]
-        sent = space.comm.alltoall([(i[route], j[route]) for route in self._routes])
+        self._to_owners = Route(
+            space.comm, np.where(pattern.within(self.free), space.owners(i), -1)
+        )
         own = space.indices.astype(np.int32)
-        i, j = map(np.concatenate, zip(*sent, (own, own), strict=True))
+        i, j = (np.append(self._to_owners.forth(k), own) for k in (i, j))
         i -= space.owned.start
         rows = sparse.csr_array((np.ones(len(i), dtype=bool), (i, j)), (len(own), space.size))
         self._columns, self._starts = rows.indices, rows.indptr
         rows.data = np.arange(rows.nnz, dtype=np.int32)
-        self._targets = rows[i, j] if len(i) else i
-        self._diagonal = self._targets[len(i) - len(own) :]
+        self._targets, self._diagonal = np.split(rows[i, j] if len(i) else i, [len(i) - len(own)])
 
     def _invert(self, matrix: Matrix) -> Inverse:
         comm, free = self._space.comm, self.free
@@ -141,10 +140,10 @@ class Factoriser:
 
     def _summed(self, matrix: Matrix, unit: float) -> np.ndarray:
         """The values in this rank's own rows, with `unit` on the diagonal of the fixed ones."""
-        received = self._space.comm.alltoall([matrix.values[route] for route in self._routes])
-        return np.bincount(
-            self._targets, np.concatenate([*received, unit * (1 - self.free[:, 0])])
-        ).astype(float, copy=False)
+        sums = np.zeros(len(self._columns))
+        sums[self._diagonal] = unit * (1 - self.free[:, 0])
+        np.add.at(sums, self._targets, self._to_owners.forth(matrix.values))
+        return sums
 
     def _owned(self, values: np.ndarray) -> sparse.csr_array:
         shape = self._space.local_size, self._space.size

@@ -5,8 +5,10 @@ import sys
 import time
 from typing import Self
 
+import lazy_loader
 from mpi4py import MPI
-from tqdm import tqdm
+
+tqdm = lazy_loader.load("tqdm")  # most work is too short to show its progress
 
 _FIRST_BAR_SECONDS = 1.0
 _LOG_LINE_SECONDS = 5.0
@@ -17,7 +19,7 @@ class _StandardError(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if not logging.getLogger().handlers:
-            tqdm.write(f"feinv: {record.getMessage()}", file=sys.stderr)
+            tqdm.tqdm.write(f"feinv: {record.getMessage()}", file=sys.stderr)
 
 
 log = logging.getLogger("feinv")
@@ -34,7 +36,7 @@ class Progress:
         self._last_line = time.monotonic()
         self._bar = None
         if sys.stderr.isatty() and MPI.COMM_WORLD.rank == 0 and log.isEnabledFor(logging.INFO):
-            self._bar = tqdm(desc=label, total=total, delay=_FIRST_BAR_SECONDS, leave=False)
+            self._bar = tqdm.tqdm(desc=label, total=total, delay=_FIRST_BAR_SECONDS, leave=False)
 
     def __enter__(self) -> Self:
         return self

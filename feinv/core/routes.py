@@ -12,18 +12,20 @@ _SAMPLES = 128
 
 
 class Route:
-    """Takes each row to the rank named for it. Rows arrive in order, rank 0's first."""
+    """Takes each row to the rank named for it, or for −1 nowhere. Rank 0's rows arrive first."""
 
     def __init__(self, comm: MPI.Intracomm, ranks: np.ndarray) -> None:
-        self._comm, self._sent = comm, np.bincount(ranks, minlength=comm.size)
+        ranks = (ranks + 1).astype(np.min_scalar_type(comm.size))  # which NumPy sorts in one pass
+        counts = np.bincount(ranks, minlength=comm.size + 1)
+        self._comm, self._sent = comm, counts[1:]
         self._received = np.array(comm.alltoall(self._sent.tolist()))
-        self._order = np.argsort(ranks.astype(np.min_scalar_type(comm.size)), kind="stable")
+        self._order = np.argsort(ranks, kind="stable")[counts[0] :].astype(np.int32)
 
     def forth(self, rows: np.ndarray) -> np.ndarray:
         return self._trade(rows.take(self._order, axis=0), self._sent, self._received)
 
     def back(self, answers: np.ndarray) -> np.ndarray:
-        """Return an answer for each row that arrived, to the place that it came from."""
+        """Return an answer for each row that arrived, to the place that it came from, if all went."""
         returned = self._trade(np.ascontiguousarray(answers), self._received, self._sent)
         placed = np.empty_like(returned)
         placed[self._order] = returned

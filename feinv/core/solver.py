@@ -32,6 +32,9 @@ _CYCLE_COST = 10
 _PETSC_COST = 600
 _LEAST_POLYNOMIAL_COST = 30
 
+_DEAR_ROW = 120
+"""Entries in a row of a factor; those of 2D meshes stay below, those of 3D ones soon pass it."""
+
 
 class Solver(ABC):
     """Applies A⁻¹. Make one with `solver_for`.
@@ -81,6 +84,19 @@ def solver_for(matrix: Matrix, name: str) -> Solver:
     if subdomain.fits:
         return DirectSolver(subdomain, values)
     return MultigridSolver.within(matrix, name, _PETSC_COST) or PetscSolver(matrix, name, "hypre")
+
+
+def preconditioner_for(matrix: Matrix, name: str, *, is_loose: bool) -> Task:
+    """Nearly A⁻¹, for blocks: the factor, or one of hypre's V-cycles where none fits.
+
+    If A itself `is_loose` as a stand-in for the system, a cycle does as well as a dear factor.
+    """
+    subdomain = Subdomain.of(matrix)
+    entries = total(matrix.rows.comm, subdomain.analysis.counts.sum()) if subdomain.fits else 0
+    is_dear = is_loose and entries > _DEAR_ROW * matrix.rows.size
+    if petsc.user_options(name) or (subdomain.fits and not is_dear):
+        return solver_for(matrix, name).solve
+    return PetscSolver(matrix, name, "hypre", method="preonly").solve
 
 
 class DirectSolver(Solver):
@@ -205,13 +221,16 @@ class MultigridSolver(_Iterative):
 class PetscSolver(_Iterative):
     """A distributed PETSc KSP: conjugate gradients with a MUMPS factor or hypre's multigrid."""
 
-    def __init__(self, matrix: Matrix, name: str, preconditioner: str) -> None:
-        self._name = name
-        self._ksp = ksp = _conjugate_gradients(matrix, preconditioner, 1e-11, 2000)
+    def __init__(self, matrix: Matrix, name: str, preconditioner: str, method: str = "cg") -> None:
+        self._name, self._is_users = name, bool(petsc.user_options(name))
+        self._ksp = ksp = _conjugate_gradients(matrix, preconditioner, EXACT / 10, 2000)
+        ksp.setType(method)
         ksp.pc.setFactorSolverType("mumps")
         petsc.apply_options(ksp, name)
 
     def invert(self, array: np.ndarray, tolerance: float = EXACT) -> np.ndarray:
+        if not self._is_users:
+            self._ksp.setTolerances(rtol=tolerance / 10)
         solution, right = self._ksp.getOperators()[0].createVecs()
         with petsc.destroying(solution, right), petsc.translated_errors(self._name):
             for column in array.T:

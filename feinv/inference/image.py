@@ -6,7 +6,7 @@ import numpy as np
 
 from feinv.core.gaussian import GaussianMeasure
 from feinv.core.layout import Block
-from feinv.core.operator import Operator
+from feinv.core.operator import Action, Operator
 from feinv.core.random import Random
 from feinv.core.space import Space
 
@@ -25,6 +25,12 @@ class Image(GaussianMeasure):
 
     def deviations(self, random: Random, draws: Sequence[int]) -> Block:
         return self.operator.apply(self.source.deviations(random, draws))
+
+
+def written_out(action: Action, source: Space) -> Block:
+    """Its matrix, a few columns at a time: a model may need far more memory than its results."""
+    runs = (range(i, min(i + 16, source.size)) for i in range(0, source.size, 16))
+    return np.hstack([action(identity_columns(source, run)) for run in runs])
 
 
 def identity_columns(space: Space, columns: Sequence[int]) -> Block:

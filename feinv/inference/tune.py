@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 
 from feinv.core import checks
 from feinv.core.errors import ConvergenceError, InputError
-from feinv.core.gaussian import White, batches
+from feinv.core.gaussian import White
 from feinv.core.layout import Block
 from feinv.core.operator import Linear, Map, Operator
 from feinv.core.parallel import smallest, total
@@ -19,7 +19,7 @@ from feinv.core.space import Euclidean
 from feinv.inference import rules
 from feinv.inference.alpha import linear_parts
 from feinv.inference.family import PosteriorFamily, require_density
-from feinv.inference.image import identity_columns
+from feinv.inference.image import written_out
 from feinv.inference.noise_parts import agree, probe, white_part
 from feinv.inference.problem import Problem
 
@@ -187,8 +187,7 @@ def _shortened(forward: Operator, residual: Block) -> tuple[Operator, Block]:
     X, Y = forward.domain, forward.codomain
     if not Y.is_euclidean or X.size > min(_FEW_UNKNOWNS, Y.size / 10):
         return forward, residual
-    columns = [forward.apply(identity_columns(X, run)) for run in batches(X.size)]
-    own = np.linalg.qr(np.hstack([*columns, residual]), "r")
+    own = np.linalg.qr(np.hstack([written_out(forward.apply, X), residual]), "r")
     triangle = np.linalg.qr(np.vstack(X.comm.allgather(own)), "r")
     short, matrix = Euclidean(len(triangle), X.comm), triangle[:, :-1]
     return Linear(

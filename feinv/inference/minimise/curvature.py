@@ -16,7 +16,7 @@ from feinv.core.parallel import anywhere, total
 from feinv.core.random import Random
 from feinv.core.space import Space
 from feinv.inference.basis import whitening
-from feinv.inference.image import identity_columns
+from feinv.inference.image import identity_columns, written_out
 
 FEW_ROWS = 800
 """An operator with no more rows is written out, with one transposed product a row."""
@@ -76,7 +76,7 @@ class Curvature:
     @cached_property
     def columns(self) -> Block:
         """Bᵀ, as a block of the domain."""
-        return _written_out(self.operator.apply_transpose, self.codomain, self.domain)
+        return _finite_matrix(self.operator.apply_transpose, self.codomain, self.domain)
 
     @cached_property
     def rows(self) -> Any:
@@ -86,7 +86,7 @@ class Curvature:
         self._is_dense = True
         if self.codomain.size < self.domain.size:
             return self.domain.gather(self.columns).T[self.codomain.owned]
-        return _written_out(self.operator.apply, self.domain, self.codomain)
+        return _finite_matrix(self.operator.apply, self.domain, self.codomain)
 
     @cached_property
     def is_selection(self) -> bool:
@@ -170,11 +170,8 @@ class Curvature:
             factor = np.hstack([factor, front])
 
 
-def _written_out(action: Action, source: Space, target: Space) -> Block:
-    # In batches, since a model may need far more memory for a column than its result does.
-    runs = (range(i, min(i + _BLOCK, source.size)) for i in range(0, source.size, _BLOCK))
-    block = np.hstack([action(identity_columns(source, run)) for run in runs])
-    _require_finite(target, block)
+def _finite_matrix(action: Action, source: Space, target: Space) -> Block:
+    _require_finite(target, block := written_out(action, source))
     return block
 
 

@@ -15,7 +15,7 @@ from feinv.core.matrix import Matrix, narrowed
 from feinv.core.operator import Action, Operator
 from feinv.core.parallel import anywhere, largest, total
 from feinv.core.random import Random
-from feinv.core.solver import solver_for
+from feinv.core.solver import preconditioner_for
 from feinv.core.space import Space
 from feinv.inference.image import identity_columns
 from feinv.inference.minimise.contact import Contact
@@ -229,9 +229,11 @@ class SparseHessian(Hessian):
         if anywhere(layout.comm, i != j):
             places = (np.append(k, layout.indices) for k in (i, j))
             matrix = Matrix.from_entries(layout, layout, np.append(block.data, shift), *places)
-            invert = _updated(layout, solver_for(matrix, "hessian").solve, factor)
+            is_loose = anywhere(layout.comm, self._data.remainder) and not self.prior.covariance
+            invert = preconditioner_for(matrix, "hessian", is_loose=is_loose)
         else:
-            invert = _updated(layout, partial(np.multiply, 1 / (own + shift)), factor)
+            invert = partial(np.multiply, 1 / (own + shift))
+        invert = _updated(layout, invert, factor)
 
         def precondition(block: Block) -> Block:
             result = np.zeros_like(block)
