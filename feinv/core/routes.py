@@ -25,7 +25,7 @@ class Route:
         return self._trade(rows.take(self._order, axis=0), self._sent, self._received)
 
     def back(self, answers: np.ndarray) -> np.ndarray:
-        """Return an answer for each row that arrived, to the place that it came from, if all went."""
+        """Return an answer for each row to the place that it came from; all must have gone."""
         returned = self._trade(np.ascontiguousarray(answers), self._received, self._sent)
         placed = np.empty_like(returned)
         placed[self._order] = returned

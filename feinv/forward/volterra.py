@@ -54,7 +54,7 @@ class Volterra(IntegralOperator):
                 return np.zeros(lags.shape)
             values = smooth(t, s if is_past.all() else np.minimum(s, t))
             with np.errstate(all="ignore"):
-                return np.where(is_past, values * np.abs(lags) ** -power if power else values, 0)
+                return np.where(is_past, values / np.abs(lags) ** power if power else values, 0)
 
         super().__init__(space, _PastCells(space, smooth, power), causal, codomain, tolerance)
 
