@@ -120,6 +120,16 @@ def test_format_1_still_opens():
         np.testing.assert_allclose(loaded[name].x.array, expected.x.array, atol=1e-14)
 
 
+@on_ranks
+def test_a_field_whose_stored_shape_has_changed_is_refused(shared_tmp):
+    V = fem.functionspace(interval(600).mesh, (*P1, (3,)))
+    feinv.save(shared_tmp, u=function(V, lambda x: x))
+    file = shared_tmp / "fields.npz"
+    once(lambda: file.write_bytes(file.read_bytes().replace(b"(1803,", b"(1003,")))
+    with pytest.raises(feinv.FeinvError, match="damaged"):
+        feinv.load(shared_tmp)
+
+
 def test_a_later_format_and_a_missing_result_are_refused(tmp_path):
     with pytest.raises(feinv.FeinvError, match="no result at"):
         feinv.load(tmp_path)

@@ -102,7 +102,9 @@ class Archive(contextlib.ExitStack):
             pieces: list[Any] = [None] * comm.size
             with self._reading() as is_reader:
                 if is_reader:
-                    content = entry.read(count * math.prod(shape) * dtype.itemsize)
+                    length = count * math.prod(shape) * dtype.itemsize
+                    # The checksum is tested only at the entry's end.
+                    content = entry.read(length if rank < comm.size - 1 else -1)
                     pieces[rank] = np.frombuffer(content, dtype).reshape(count, *shape)
             if (piece := comm.scatter(pieces)) is not None:
                 rows = piece.copy()
