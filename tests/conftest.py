@@ -27,14 +27,15 @@ def pytest_addoption(parser):
 
 
 class OnRanks(pytest.Item):
-    """One launch of mpiexec, for all tests of a file that are marked for this many ranks."""
+    """One launch of mpiexec, for all tests that are marked for this many ranks."""
 
     def __init__(self, *, count, tests, **keywords):
         super().__init__(**keywords)
         self.count, self.tests = count, tests
 
     def runtest(self):
-        result = launch(self.count, "-m", "pytest", "-xq", "-p", "no:cacheprovider", *self.tests)
+        command = "-m", "pytest", "-xq", "-p", "no:cacheprovider"
+        result = launch(self.count, *command, *self.tests, timeout=600)
         if result.returncode:
             pytest.fail(result.stdout + result.stderr, pytrace=False)
 
@@ -43,19 +44,17 @@ class OnRanks(pytest.Item):
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(session, config, items):
     if MPI.COMM_WORLD.size > 1 or config.getoption("--only-serial"):
         return
     launches = {}
     for item in items:
         for marker in item.iter_markers("ranks"):
             for count in marker.args:
-                module = item.getparent(pytest.Module)
-                launches.setdefault((module, count), []).append(str(ROOT / item.nodeid))
-    for (module, count), tests in launches.items():
-        items.append(
-            OnRanks.from_parent(module, name=f"on_{count}_ranks", count=count, tests=tests)
-        )
+                launches.setdefault(count, []).append(str(ROOT / item.nodeid))
+    for count, tests in sorted(launches.items()):
+        name = f"on_{count}_ranks"
+        items.append(OnRanks.from_parent(session, name=name, nodeid=name, count=count, tests=tests))
 
 
 def pytest_runtest_logreport(report):
