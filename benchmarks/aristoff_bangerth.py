@@ -122,9 +122,10 @@ rows, seconds = [], arguments.seconds
 if "hmc" in arguments.methods:
     row, logs = timed("hmc (default)", ours, arguments.draws, "hmc")
     rows, seconds = [row], row[2]
+    theta = np.exp(logs)
+    share = np.array_split(theta, world.size, axis=1)[world.rank]
+    smoothed = np.hstack(world.allgather(np.apply_along_axis(conditional_means, 2, share, data)))
     if world.rank == 0:
-        theta = np.exp(logs)
-        smoothed = np.apply_along_axis(conditional_means, 2, theta, data)
         table(
             ["Average of", "within 3 errors", "median distance", "median relative error", "others"],
             [compare_means("θ", theta), compare_means("E(θₖ given the rest)", smoothed)],
