@@ -130,6 +130,14 @@ def test_a_field_whose_stored_shape_has_changed_is_refused(shared_tmp):
         feinv.load(shared_tmp)
 
 
+def test_an_array_whose_stored_shape_has_changed_is_refused(tmp_path):
+    feinv.save(tmp_path, readings=np.arange(1803.0))
+    file = tmp_path / "fields.npz"
+    file.write_bytes(file.read_bytes().replace(b"(1803,", b"(1003,"))
+    with pytest.raises(feinv.FeinvError, match="damaged"):
+        feinv.load(tmp_path)
+
+
 def test_a_later_format_and_a_missing_result_are_refused(tmp_path):
     with pytest.raises(feinv.FeinvError, match="no result at"):
         feinv.load(tmp_path)

@@ -127,6 +127,14 @@ def test_binary_files(tmp_path):
         feinv.read_table(tmp_path / "code.npy")
 
 
+def test_an_npz_whose_stored_shape_has_changed_is_refused(tmp_path):
+    file = tmp_path / "a.npz"
+    np.savez(file, signal=np.arange(1803.0))
+    file.write_bytes(file.read_bytes().replace(b"(1803,", b"(1003,"))
+    with pytest.raises(feinv.FeinvError, match="damaged"):
+        feinv.read_table(file)
+
+
 @pytest.mark.parametrize(
     ("name", "options", "rows", "column", "first"),
     [

@@ -59,6 +59,13 @@ def archive(
     return write
 
 
+def check_intact(file: np.lib.npyio.NpzFile) -> None:
+    """Test every checksum. A reader that stops at a damaged shape never reaches its entry's."""
+    assert file.zip is not None
+    if (name := file.zip.testzip()) is not None:
+        raise zipfile.BadZipFile(f"{name} is damaged.")
+
+
 class Archive(contextlib.ExitStack):
     """An open `archive` of at most this version, which rank 0 reads. Collective.
 
@@ -80,6 +87,7 @@ class Archive(contextlib.ExitStack):
                         raise InputError(f"There is no {kind} at {path}.")
                     stream = files.enter_context(path.open("rb"))
                     self._file = files.enter_context(np.lib.npyio.NpzFile(stream))
+                    check_intact(self._file)
                     found = self._header(version), self._file.files
             self.header, self.names = self._comm.bcast(found)
             self.push(files.pop_all())
@@ -102,9 +110,7 @@ class Archive(contextlib.ExitStack):
             pieces: list[Any] = [None] * comm.size
             with self._reading() as is_reader:
                 if is_reader:
-                    length = count * math.prod(shape) * dtype.itemsize
-                    # The checksum is tested only at the entry's end.
-                    content = entry.read(length if rank < comm.size - 1 else -1)
+                    content = entry.read(count * math.prod(shape) * dtype.itemsize)
                     pieces[rank] = np.frombuffer(content, dtype).reshape(count, *shape)
             if (piece := comm.scatter(pieces)) is not None:
                 rows = piece.copy()

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import scipy.io
 
+from feinv.core.archive import check_intact
 from feinv.core.errors import InputError
 
 
@@ -26,6 +27,8 @@ def named_arrays(path: Path) -> Iterator[dict[str, Any]]:
                 tree = scipy.io.loadmat(path, simplify_cells=True)
             else:
                 tree = np.load(stack.enter_context(path.open("rb")))
+                if isinstance(tree, np.lib.npyio.NpzFile):
+                    check_intact(tree)
             variables = dict(_leaves(tree, ""))
         except Exception as error:
             raise InputError(f"{path} is damaged, or no {path.suffix} file of numbers.") from error
